@@ -95,15 +95,15 @@ class CpuEngine:
     shares them among that many frames, which finishes more frames a second.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, threads: int) -> None:
         description = plan.description
         floats = description.precision if description.precision in native_precisions() else "fp32"
         self.precision = "int8" if description.precision == "int8" else floats
         config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[floats], "ENABLE_CPU_PINNING": False}
-        cores = core().get_property("CPU", "RANGE_FOR_STREAMS")[1]
-        streams = min(description.batch, cores)
+        config["INFERENCE_NUM_THREADS"] = threads
+        streams = min(description.batch, threads)
         config |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": str(streams)} if streams > 1 else {}
-        self.lanes = streams + 1  # the extra one prepares its frame while the others run
+        self.lanes = streams + (threads > 1)  # the extra one prepares its frame while the others run
         self._idle: queue.LifoQueue[_Lane] = queue.LifoQueue()
         try:
             model = core().read_model(plan.payload)

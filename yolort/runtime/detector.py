@@ -15,7 +15,7 @@ from yolort.ops.frames import Frame, as_frame, placement
 from yolort.ops.settings import Settings
 from yolort.runtime.detections import Detections
 from yolort.runtime.engine import Engine, open_engine
-from yolort.runtime.hardware import DeviceName
+from yolort.runtime.hardware import DeviceName, thread_count
 from yolort.runtime.options import Options, settle, to_settings
 from yolort.runtime.plan import Plan, read_plan
 
@@ -39,17 +39,21 @@ class Detector:
     Args:
         plan: a file made by `yolort build`.
         device: "cuda:N" or N, for a GPU plan on another GPU than the first.
+        threads: the most threads that compute on the CPU. By default, one for each core that the process may use.
         options: see `Options`. Each can be given again on any call.
     """
 
-    def __init__(self, plan: StrPath | Plan, *, device: DeviceName = None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, plan: StrPath | Plan, *, device: DeviceName = None, threads: int | None = None, **options: Unpack[Options]
+    ) -> None:
+        self.threads, self._threads_asked = thread_count(threads), threads
         plan = plan if isinstance(plan, Plan) else read_plan(plan)
         self.path, self.description, self.spec = Path(plan.path).absolute(), plan.description, plan.description.spec
         self.device, self.options = device, settle(options)
         if self.description.backend != "cpu":
             self.options.setdefault("max_det", min(Settings.max_det, self.description.max_det))
         self._settings = self._checked(to_settings(self.options, self.spec))
-        self._engine: Engine | None = open_engine(plan, device)
+        self._engine: Engine | None = open_engine(plan, device, self.threads)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -191,7 +195,8 @@ class Detector:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(type(self), device=self.device, **self.options), (self.path,)
+        reopen = functools.partial(type(self), device=self.device, threads=self._threads_asked, **self.options)
+        return reopen, (self.path,)
 
     def __repr__(self) -> str:
         return f"Detector({str(self.path)!r}, {self.description.backend}, {self.description.precision})"

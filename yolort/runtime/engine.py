@@ -72,7 +72,7 @@ def why_it_cannot_run(plan: Plan, device: hardware.DeviceName = None) -> str | N
     return None
 
 
-def open_engine(plan: Plan, device: hardware.DeviceName = None) -> Engine:
+def open_engine(plan: Plan, device: hardware.DeviceName = None, threads: int | None = None) -> Engine:
     """A plan runs on the backend that it was built for, or not at all."""
     description, index = plan.description, hardware.gpu_index(device)
     if device is not None and (index is None) != (description.backend == "cpu"):
@@ -85,7 +85,7 @@ def open_engine(plan: Plan, device: hardware.DeviceName = None) -> Engine:
     if description.backend == "cpu":
         from yolort.runtime.cpu import CpuEngine
 
-        return CpuEngine(plan)
+        return CpuEngine(plan, hardware.thread_count(threads))
     from yolort.runtime.gpu.pipeline import open_gpu_engine
 
     return open_gpu_engine(plan, index or 0)
