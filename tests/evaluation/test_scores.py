@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -5,8 +6,8 @@ import pytest
 
 from yolort.data.split import Sample, Split
 from yolort.errors import YolortError
+from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.classes import match_classes
-from yolort.evaluation.curves import COCO_THRESHOLDS, class_curves
 from yolort.evaluation.evaluate import score
 from yolort.runtime.engine import Found
 
@@ -62,17 +63,37 @@ def test_more_than_a_hundred_objects_in_an_image():
     assert scored([sample(boxes)], [found(boxes)])["ap"] == pytest.approx(1)
 
 
-def test_the_trainers_ap_agrees_with_pycocotools():
-    random = np.random.default_rng(0)
-    truths = [sample([A, B, C], random.integers(0, 2, 3)) for _ in range(40)]
-    detections = [
-        Found(np.tile(s.xyxy, (2, 1)) + random.normal(0, 1, (6, 4)), random.random(6), np.tile(s.class_id, 2))
-        for s in truths
-    ]
-    curves = class_curves(truths, detections, COCO_THRESHOLDS)
-    own = np.mean([curve.sampled(101) for row in curves.values() for curve in row])
-    assert 0.1 < own < 0.9
-    assert own == pytest.approx(scored(truths, detections, ("cat", "dog"))["ap"], abs=1e-3)
+@pytest.mark.parametrize(("objects", "detections"), [(3, 6), (12, 40), (12, 400), (260, 300)])
+@pytest.mark.parametrize("seed", range(3))
+def test_average_precision_equals_pycocotools(objects, detections, seed):
+    """Boxes on a coarse grid overlap and tie, as do the scores. Some are difficult and some are crowds."""
+    random = np.random.default_rng(seed)
+
+    def boxes(count):
+        corner = random.integers(0, 4, (count, 2)) * 2
+        return np.hstack([corner, corner + random.integers(4, 8, (count, 2)) * 2]).astype(float)
+
+    truths, guesses = [], []
+    for count, guessed in (objects, detections), (0, 5), (objects, 0), (objects, detections), (1, 1):
+        difficult, crowd = (np.flatnonzero(random.random(count) < 0.1) for _ in range(2))
+        truths.append(sample(boxes(count), random.integers(0, 2, count), difficult, crowd))
+        guesses.append(Found(boxes(guessed), random.random(guessed).round(1), random.integers(0, 3, guessed)))
+    own, reference = average_precision(truths, guesses), scored(truths, guesses, ("cat", "dog", "elk"))
+    assert 0 < own["ap"] < own["ap50"] < 1
+    assert own == pytest.approx({name: reference[name] for name in ("ap", "ap50", "ap75")}, abs=1e-9)
+
+
+def test_a_detection_whose_nearest_box_is_taken_gets_the_next(monkeypatch):
+    truths, guesses = [sample([A, (2, 0, 12, 10)])], [found([A, (0.5, 0, 10.5, 10)])]
+    assert [scored(truths, guesses)[name] for name in ("ap50", "voc12")] == pytest.approx([1, 0.5])
+    monkeypatch.setitem(sys.modules, "pycocotools.cocoeval", None)
+    assert average_precision(truths, guesses)["ap50"] == 1
+
+
+@pytest.mark.parametrize("truths", [[], [sample([])], [sample([A, B], difficult=(0,), crowd=(1,))]])
+def test_average_precision_needs_a_box(truths):
+    with pytest.raises(YolortError, match="no box to score"):
+        average_precision(truths, [found([A])] * len(truths))
 
 
 def test_classes_match_by_name_in_any_spelling():

@@ -141,7 +141,7 @@ def test_minutes_hold_the_whole_schedule(shapes, cfgs, monkeypatch):
     monkeypatch.setattr(schedule.Clock, "__call__", lambda _: now[0])
     monkeypatch.setattr(Learner, "step", taking(2, Learner.step))
     monkeypatch.setattr(loop, "save_checkpoint", taking(0.5, loop.save_checkpoint))
-    monkeypatch.setattr(detection, "class_curves", taking(5, detection.class_curves))
+    monkeypatch.setattr(detection, "average_precision", taking(5, detection.average_precision))
     run = train(shapes, cfgs["yolo"], minutes=4, lr=0.01, **CPU)
     assert 0.9 * 240 < now[0] <= 240
     assert float(rows(run.folder)[-1]["lr"]) < 0.03 * 0.01

@@ -9,6 +9,7 @@ import numpy as np
 
 from yolort.data.split import Sample
 from yolort.errors import YolortError
+from yolort.evaluation.average_precision import scored_detections
 from yolort.runtime.engine import Found
 
 
@@ -41,9 +42,7 @@ def coco_scores(
         detections += _entries(image, one.xyxy, category_id=one.class_id, area=area, score=one.confidence)
     with contextlib.redirect_stdout(io.StringIO()):
         scorer = COCOeval(indexed(truths), indexed(detections), "bbox")
-        # COCO counts 100 detections of a class in an image. Denser data needs more, or it could never score 1.
-        densest = max(int(np.bincount(sample.class_id).max(initial=0)) for sample in samples)
-        scorer.params.maxDets = [100 if densest <= 100 else max(densest, *(len(one.xyxy) for one in found))]
+        scorer.params.maxDets = [scored_detections(samples, found)]
         scorer.evaluate()
         scorer.accumulate()
     precision = scorer.eval["precision"][..., 0]  # [IoU threshold, recall, class, area range]

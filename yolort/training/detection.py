@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from yolort import ops
 from yolort.data.augment import Picture
 from yolort.data.split import Sample
-from yolort.errors import YolortError
-from yolort.evaluation.curves import COCO_THRESHOLDS, class_curves
+from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.evaluate import CONF, IOU, room_for
 from yolort.evaluation.in_torch import outputs
 from yolort.evaluation.loss import loss_config
@@ -104,10 +103,8 @@ class Detection(Task):
         for sample, _, one in self._detect(model, images, settings):
             samples.append(sample)
             found.append(one._replace(class_id=self.matched.of_model[one.class_id]))
-        if not samples or not (curves := class_curves(samples, found, COCO_THRESHOLDS)):
-            raise YolortError("the validation images have no box to score. Check their labels, and that they open.")
-        table = np.array([[curve.sampled(101) for curve in row] for row in curves.values()])
-        return {"ap": float(table.mean()), "ap50": float(table[:, 0].mean())}
+        scores = average_precision(samples, found)
+        return {name: scores[name] for name in self.scores}
 
     def labelled(self, order: Order) -> list[tuple[np.ndarray, Found]]:
         return [
