@@ -1,12 +1,23 @@
 """Messages and progress bars. Both go to standard error."""
 
 import logging
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 log = logging.getLogger("yolort")
+
+# Control characters, line separators, the marks that reorder a line, and the bytes of a file name that is not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, *, keep_newlines: bool = False) -> str:
+    """`text` with visible escapes, such as \\x1b, for whatever a terminal would obey or could not encode."""
+    if keep_newlines:
+        return "\n".join(map(printable, text.split("\n")))
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def progress() -> "Progress":

@@ -1,17 +1,33 @@
 """Reading text, writing atomically, and the cache folder."""
 
 import contextlib
+import errno
+import itertools
 import json
 import os
-import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from yolort import limits
 from yolort.errors import YolortError
+from yolort.scratch import Scratch, scratch_for
 
 StrPath: TypeAlias = str | os.PathLike[str]
+
+_WRITE_REMEDIES: dict[int | None, str] = {
+    errno.ENOSPC: "Free some space or choose another path.",
+    errno.EDQUOT: "Free some space within your quota, or choose another path.",
+    errno.EFBIG: "Free some space, raise the limit on a file's size (ulimit -f), or choose another disk.",
+    errno.EROFS: "Choose a path on a disk that is not mounted read-only.",
+    errno.EACCES: "Get permission to write in its folder, or choose another path.",
+    errno.EPERM: "Get permission from its owner, or choose another path.",
+    errno.EISDIR: "Name a file, not a folder.",
+    errno.ENOTDIR: "A file stands where the path needs a folder. Choose another path.",
+    errno.EEXIST: "A file stands where the path needs a folder. Choose another path.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+}
 
 
 @contextlib.contextmanager
@@ -66,31 +82,89 @@ def files_under(root: Path, depth: int | None = None) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
+def writing(*paths: StrPath) -> Iterator[None]:
+    """Turn a failure to write `paths` into a message with the remedy for its cause."""
+    try:
+        yield
+    except OSError as error:
+        remedy = _WRITE_REMEDIES.get(error.errno, "Check the disk, or choose another path.")
+        names = " and ".join(map(str, paths))
+        raise YolortError(f"{names}: cannot write it ({error.strerror or error}). {remedy}") from error
+
+
+@contextlib.contextmanager
 def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds. A failure or a kill leaves `path` as it was."""
-    path, target = Path(path), Path(os.path.realpath(path))  # a link stays, and what it names is replaced
-    scratch = target.parent / f".{secrets.token_hex(4)}.partial{path.suffix}"
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/null or a pipe, which must not be replaced
-            yield path
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_together(path) as (scratch,):
         yield scratch
-        with scratch.open("rb") as file:
-            os.fsync(file.fileno())
-        scratch.replace(target)
-    except OSError as error:
-        raise YolortError(
-            f"{path}: cannot write it ({error.strerror or error}). Free some space or choose another path."
-        ) from error
-    finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
+
+
+@contextlib.contextmanager
+def atomic_together(*paths: StrPath) -> Iterator[tuple[Path, ...]]:
+    """Yield a scratch path for each of `paths`. If the block succeeds they all replace their files, or else none does.
+
+    Every file is on the disk before the first is replaced, and they are replaced in the order given.
+    """
+    with writing(*paths), contextlib.ExitStack() as stack:
+        scratches, to_write = [], []
+        for path in map(Path, paths):
+            with writing(path):
+                if path.is_dir():
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+                if path.exists() and not path.is_file():  # such as /dev/null or a pipe, which must not be replaced
+                    to_write.append(path)
+                    continue
+                target = Path(os.path.realpath(path))  # a link stays, and what it names is replaced
+                stack.enter_context(_folder_for(target))
+                scratches.append(stack.enter_context(scratch_for(target)))
+                to_write.append(scratches[-1].new)
+        yield tuple(to_write)
+        for scratch in scratches:
+            with scratch.new.open("rb") as file:
+                os.fsync(file.fileno())
+        if len(scratches) == 1:
+            scratches[0].new.replace(scratches[0].target)
+        else:
+            _replace_all(scratches)
+
+
+@contextlib.contextmanager
+def _folder_for(target: Path) -> Iterator[None]:
+    """Make the folders above `target`, and take the new ones away again if the block fails."""
+    missing = list(itertools.takewhile(lambda folder: not folder.exists(), target.parents))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        for folder in missing:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _replace_all(scratches: list[Scratch]) -> None:
+    for scratch in scratches:
+        if scratch.target.exists():
+            try:
+                scratch.old.hardlink_to(scratch.target)
+            except OSError:  # FAT and some network file systems have no hard links
+                shutil.copy2(scratch.target, scratch.old)
+    try:
+        for scratch in scratches:
+            scratch.new.replace(scratch.target)
+    except BaseException:
+        for scratch in (scratch for scratch in scratches if not scratch.new.exists()):
+            if scratch.old.exists():
+                scratch.old.replace(scratch.target)
+            else:
+                scratch.target.unlink()
+        raise
 
 
 def write_text(path: StrPath, text: str) -> None:
+    """As UTF-8. A byte of a file name that is not UTF-8 is written as an escape, which JSON reads back unchanged."""
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def compact_json(value: Any) -> str:

@@ -18,6 +18,7 @@ class Detections:
     class_id: np.ndarray  # [n] int32
     class_name: list[str]
     spec: Spec | None = field(default=None, repr=False)
+    truncated: bool = False  # the cap on detections, `max_det`, cut this result
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -25,7 +26,7 @@ class Detections:
     def __getitem__(self, which: Any) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[which])
         names = [self.class_name[row] for row in rows]
-        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows], names, self.spec)
+        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows], names, self.spec, self.truncated)
 
     def ancestors(self, index: int) -> list[str]:
         """The names above one detection's class, from its parent up. Empty for a model with no class tree."""
