@@ -63,7 +63,7 @@ def test_more_than_a_hundred_objects_in_an_image():
     assert scored([sample(boxes)], [found(boxes)])["ap"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("objects", "detections"), [(3, 6), (12, 40), (12, 400), (260, 300)])
+@pytest.mark.parametrize(("objects", "detections"), [(4, 16), (12, 40), (12, 400), (260, 300)])
 @pytest.mark.parametrize("seed", range(3))
 def test_average_precision_equals_pycocotools(objects, detections, seed):
     """Boxes on a coarse grid overlap and tie, as do the scores. Some are difficult and some are crowds."""
