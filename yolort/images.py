@@ -1,4 +1,4 @@
-"""Image files and PIL images as upright 8-bit RGB."""
+"""Image files and PIL images as upright 8-bit RGB. Every route that reads or writes a picture comes through here."""
 
 import contextlib
 import io
@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from yolort import limits
+from yolort.bit_depth import to_8_bits
+from yolort.bit_depth import to_uint8 as to_uint8
 from yolort.errors import YolortError
 from yolort.files import StrPath, atomic, files_under, reading
+from yolort.image_formats import DECODING_ERRORS, open_image, orientation, upright_rgb, upright_size
 
 SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif", ".ppm", ".pgm"}
+    ".jpg .jpeg .jpe .jfif .mpo .png .bmp .tif .tiff .webp .avif .heic .heif .hif .jp2 .j2k .jpf .jpx .gif "
+    ".ppm .pgm .pbm .pnm".split()
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")  # not EPS, which would start Ghostscript
 _WRITTEN_AS = {
     ".jpg": "JPEG",
     ".jpeg": "JPEG",
@@ -27,7 +30,9 @@ _WRITTEN_AS = {
     ".webp": "WEBP",
     ".ppm": "PPM",
 }
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")  # other formats' further frames are pages, views or previews
 _REMEDY = "Scale it down or cut it into tiles."
+_FLOATING_POINT = "floating-point pixels have no set range. Convert them to 8 or 16 bits."
 
 
 def is_image(path: Path) -> bool:
@@ -40,11 +45,12 @@ def holds_image(path: StrPath) -> bool:
     try:
         if not Path(path).is_file():
             return False
-        with Image.open(path, formats=_FORMATS) as image:
-            return image.format in ("MPO", "TIFF") or not getattr(image, "is_animated", False)
+        with Path(path).open("rb") as file:
+            image = open_image(file)
+            return not (image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False))
     except Image.DecompressionBombError:
         return True
-    except (OSError, SyntaxError, ValueError, IndexError):
+    except DECODING_ERRORS:
         return False
 
 
@@ -57,60 +63,42 @@ def images_in(folder: Path) -> list[Path]:
 def _opened(path: StrPath) -> Iterator[Image.Image]:
     with reading(path), Path(path).open("rb") as file:
         try:
-            with Image.open(file, formats=_FORMATS) as image:
-                pixels = image.width * image.height
-                limits.check(pixels, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
-                yield image
+            image = open_image(file if file.seekable() else io.BytesIO(file.read()))
+            limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
+            if image.mode == "F":
+                raise YolortError(f"{path}: {_FLOATING_POINT}")
+            yield image
         except YolortError:
             raise
         except Image.DecompressionBombError as error:
             raise YolortError(f"{path}: has over the limit of {limits.IMAGE_PIXELS:,} pixels. {_REMEDY}") from error
-        except (OSError, SyntaxError, ValueError) as error:
-            cause = "its format is not known" if isinstance(error, Image.UnidentifiedImageError) else error
+        except DECODING_ERRORS as error:
+            cause = str(error).strip()
             raise YolortError(f"{path}: not a readable image ({cause}). Replace it or leave it out.") from error
 
 
 def image_size(path: StrPath) -> tuple[int, int]:
-    """Width and height of the upright picture."""
+    """Width and height of the picture that `read_rgb` gives."""
     with _opened(path) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        # Pillow gives a TIFF's size upright and any other's as it is stored, so take the TIFF's from its tags.
-        tags = getattr(image, "tag_v2", None)
-        width, height = (tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]) if tags else image.size
-        return (height, width) if turned else (width, height)
+        return upright_size(image)
 
 
 def read_rgb(path: StrPath) -> np.ndarray:
     """An image file as height x width x 3 uint8 RGB, turned as its EXIF says."""
     with _opened(path) as image:
-        return to_rgb(image)
+        stated_size = image.size
+        rgb = to_rgb(image)
+        if image.size != stated_size:
+            raise ValueError("its pixels are not of the size that its header states")
+        return rgb
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
     """A PIL image as height x width x 3 uint8 RGB. Alpha is dropped, as Darknet and OpenCV drop it."""
-    image = ImageOps.exif_transpose(image)
     if image.mode == "F":
-        raise ValueError("floating-point pixels have no set range; convert them to 8 or 16 bits")
-    if image.mode.startswith("I"):  # 16-bit grey, which PIL's own conversion would clip to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def to_uint8(array: np.ndarray) -> np.ndarray:
-    """16-bit pixels as 8-bit ones, scaled from the least of 8, 10, 12, 14 and 16 bits that holds the values.
-
-    Cameras store 10 to 14 bits in 16-bit pixels. A fourth channel is alpha, and has no say in the depth.
-    """
-    colours = array
-    if array.ndim == 3 and array.shape[2] == 4:
-        colours = array[:, :, :3]
-    elif array.ndim == 3 and array.shape[0] == 4 and array.shape[2] not in (1, 3):
-        colours = array[:3]
-    brightest = int(colours.max(initial=0))
-    depth = next(bits for bits in (8, 10, 12, 14, 16) if brightest < 2**bits)
-    return np.minimum(array >> (depth - 8), 255).astype(np.uint8)
+        raise YolortError(f"a PIL image's {_FLOATING_POINT}")
+    pixels = to_8_bits(image)
+    return upright_rgb(pixels, orientation(image))
 
 
 def write_image(path: StrPath, rgb: np.ndarray) -> None:
