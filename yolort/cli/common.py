@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from yolort.console import printable
 from yolort.errors import YolortError
 from yolort.files import reading, write_json
 
@@ -60,11 +61,11 @@ def report(json_file: str | None, value: Any, text: str) -> None:
         return
     if json_file:
         write_json(json_file, value)
-    print(text)
+    print(printable(text, keep_newlines=True))
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as plain aligned columns."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    """Rows as plain aligned columns. Escape codes and line breaks in a cell stay text."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

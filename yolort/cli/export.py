@@ -16,6 +16,7 @@ from yolort.cli.common import (
     refuse_overwrite,
     report,
 )
+from yolort.console import printable
 from yolort.errors import YolortError
 
 
@@ -63,4 +64,6 @@ def command(
         ready = prepare(named_or_newest(model, weights), weights, names, size, mode, classifier=kind == ".cfg")
         settings = Settings(conf, iou, max_det) if nms else None
         written = export_darknet(ready, output) if kind == ".cfg" else export_onnx(ready, output, settings)
-    report(json_file, {"files": list(map(str, written))}, "\n".join(f"Wrote {path}" for path in written))
+    report(
+        json_file, {"files": list(map(str, written))}, "\n".join(f"Wrote {printable(str(path))}" for path in written)
+    )
