@@ -2,12 +2,14 @@
 
 import colorsys
 import functools
-from typing import Any
+import unicodedata
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from yolort.console import printable
 from yolort.runtime.detections import Detections
+from yolort.runtime.fonts import default_font, font_for
 
 
 def _colour(class_id: int) -> tuple[int, ...]:
@@ -15,15 +17,18 @@ def _colour(class_id: int) -> tuple[int, ...]:
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(class_id * 0.618034 % 1, 0.7, 1.0))[::-1]
 
 
-@functools.cache
-def _font(height: int) -> Any:
-    return ImageFont.load_default(height)
-
-
 @functools.lru_cache(maxsize=4096)
-def _label(text: str, class_id: int, height: int) -> np.ndarray:
-    tag = Image.new("RGB", (int(_font(height).getlength(text)) + 6, height + 4), _colour(class_id))
-    ImageDraw.Draw(tag).text((3, 0), text, fill=(0, 0, 0), font=_font(height))
+def _label(name: str, score: str, class_id: int, height: int) -> np.ndarray:
+    """The name and the score on the class's colour. The class number stands for a name that no font can write."""
+    name = unicodedata.normalize("NFC", printable(name))
+    plain, font = default_font(height), font_for(name, height)
+    if font is None:
+        name, font = str(class_id), plain
+    score_left = 3 + round(font.getlength(name)) + height // 2
+    size = score_left + round(plain.getlength(score)) + 3, height + max(4, height // 4)
+    pen = ImageDraw.Draw(tag := Image.new("RGB", size, _colour(class_id)))
+    pen.text((3, height), name, fill=(0, 0, 0), font=font, anchor="ls")
+    pen.text((score_left, height), score, fill=(0, 0, 0), font=plain, anchor="ls")
     return np.asarray(tag)
 
 
@@ -36,7 +41,7 @@ def draw(bgr: np.ndarray, detections: Detections) -> np.ndarray:
         left, top, right, bottom = detections.xyxy[index].round().astype(int).clip(0).tolist()
         class_id, box = int(detections.class_id[index]), canvas[top:bottom, left:right]
         box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = _colour(class_id)
-        tag = _label(f"{detections.class_name[index][:60]} {detections.confidence[index]:.2f}", class_id, text_height)
+        tag = _label(detections.class_name[index][:60], f"{detections.confidence[index]:.2f}", class_id, text_height)
         y, x = max(top - tag.shape[0], 0), max(min(left, columns - tag.shape[1]), 0)
         place = canvas[y : y + tag.shape[0], x : x + tag.shape[1]]
         place[:] = tag[: place.shape[0], : place.shape[1]]
