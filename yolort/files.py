@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from yolort import limits
 from yolort.errors import YolortError
-from yolort.scratch import Scratch, scratch_for
+from yolort.scratch import Scratch, is_scratch, scratch_for
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -88,13 +88,17 @@ def writing(*paths: StrPath) -> Iterator[None]:
         yield
     except OSError as error:
         remedy = _WRITE_REMEDIES.get(error.errno, "Check the disk, or choose another path.")
-        names = " and ".join(map(str, paths))
-        raise YolortError(f"{names}: cannot write it ({error.strerror or error}). {remedy}") from error
+        name, *others = paths
+        what = f"{name} (with {', '.join(Path(other).name for other in others)})" if others else name
+        raise YolortError(f"{what}: cannot write it ({error.strerror or error}). {remedy}") from error
 
 
 @contextlib.contextmanager
 def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds. A failure or a kill leaves `path` as it was."""
+    if is_scratch(Path(path)):  # an enclosing block puts it in place, and knows the name to give in an error
+        yield Path(path)
+        return
     with atomic_together(path) as (scratch,):
         yield scratch
 
@@ -103,7 +107,8 @@ def atomic(path: StrPath) -> Iterator[Path]:
 def atomic_together(*paths: StrPath) -> Iterator[tuple[Path, ...]]:
     """Yield a scratch path for each of `paths`. If the block succeeds they all replace their files, or else none does.
 
-    Every file is on the disk before the first is replaced, and they are replaced in the order given.
+    Every file is on the disk before the first is replaced, and they are replaced in the order given. A scratch
+    path may be handed to `write_text` or any other function that writes through `atomic`.
     """
     with writing(*paths), contextlib.ExitStack() as stack:
         scratches, to_write = [], []

@@ -11,6 +11,7 @@ import fcntl
 import hashlib
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -63,6 +64,10 @@ class Scratch:
         for path in paths:
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def is_scratch(path: Path) -> bool:
+    return re.match(r"\.[0-9a-f]{12}-\d+\.partial", path.name) is not None
 
 
 @contextlib.contextmanager

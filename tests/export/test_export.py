@@ -1,6 +1,9 @@
+import errno
 import importlib.metadata
 import importlib.util
 import json
+import os
+import resource
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +26,7 @@ from yolort.images import builtin_pictures
 from yolort.ops.frames import as_frame
 from yolort.runtime.gpu import plugin_library
 from yolort.runtime.hardware import is_installed
-from yolort.runtime.plan import Description, Plan, read_plan
+from yolort.runtime.plan import Description, Plan, read_plan, record_path
 
 needs_onnxruntime = pytest.mark.skipif(not is_installed("onnxruntime"), reason="onnxruntime is not installed")
 
@@ -135,6 +138,74 @@ def test_a_mistake_writes_nothing(name, options, message, cli, tiny_files, tiny_
 
 def test_an_export_never_replaces_its_own_input(cli, tiny_files):
     assert "is an input of this command" in cli("export", tiny_files[0], "--model", tiny_files[0], "--force").err
+
+
+def tensorrt_plan(path, model):
+    built_for = {"runtime": "tensorrt", "version": "10.0"}
+    description = Description(model.spec, "tensorrt", "fp16", 8, 100, model.head_shapes(), built_for, False)
+    Plan(path, description, b"ftrt" + description.as_network_name().encode()).write({})
+    return path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+@pytest.mark.parametrize("failing_call", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["darknet", "triton"])
+def test_a_forced_export_is_all_or_nothing(kind, failing_call, step, cli, tiny_files, tmp_path, monkeypatch):
+    def arguments(cfg):
+        if kind == "darknet":
+            return "export", tmp_path / "out/m.cfg", "--force", "--model", cfg
+        plan = tensorrt_plan(tmp_path / f"{cfg.stem}.plan", yolort.load_model(cfg))
+        return "export", tmp_path / "out", "--force", "--triton", plan
+
+    other = export_darknet(seeded_model(every_layer(tmp_path), classes=2), tmp_path / "other.cfg")[0]
+    first, second = arguments(tiny_files[0]), arguments(other)
+    assert cli(*first).code == 0
+    before, real, calls = contents(tmp_path / "out"), getattr(os, step), []
+
+    def fill_the_disk(*arguments):
+        calls.append(arguments)
+        if len(calls) == failing_call:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, step, fill_the_disk)
+    assert "Free some space" in cli(*second).err
+    assert contents(tmp_path / "out") == before
+    assert cli(*second).code == 0
+    after = contents(tmp_path / "out")
+    assert [path for path in before if after[path] == before[path]] == []
+
+
+def test_a_failed_export_names_its_own_files(tiny_files, tmp_path):
+    model, limits = yolort.load_model(tiny_files[0]), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(
+            yolort.YolortError, match=r"m\.weights \(with m\.names, m\.cfg\): cannot write it \(File too large\)"
+        ):
+            export_darknet(model, tmp_path / "out/m.cfg")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_triton_folder_keeps_no_record_of_an_earlier_plan(cli, tiny_files, tmp_path):
+    plan = tensorrt_plan(tmp_path / "e.plan", yolort.load_model(tiny_files[0]))
+    for has_record in (True, False):
+        assert cli("export", tmp_path / "out", "--triton", plan, "--force").code == 0
+        assert record_path(tmp_path / "out/1/model.plan").exists() == has_record
+        record_path(plan).unlink(missing_ok=True)
+
+
+def test_reorg_is_warned_of(tiny_files, tmp_path, caplog):
+    export_darknet(yolort.load_model(tiny_files[0]), tmp_path / "v3.cfg")
+    assert "hank-ai" not in caplog.text
+    export_darknet(seeded_model(every_layer(tmp_path), classes=2), tmp_path / "v2.cfg")
+    assert "[reorg], which hank-ai's Darknet does not have" in caplog.text
 
 
 def triton_schema():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from yolort.console import log
 from yolort.errors import YolortError
-from yolort.files import write_text
+from yolort.files import atomic_together, write_text
 from yolort.models.cfg import Section, render_cfg
 from yolort.models.darknet import Darknet
 from yolort.models.heads import with_spec
@@ -50,12 +50,14 @@ def export_darknet(model: Model, cfg: Path) -> list[Path]:
     sections = [_plain(section) for section in (net.changed(batch=1, subdivisions=1), *layers)]
     if later := _later_features(sections):
         log.warning("It uses %s, so it needs AlexeyAB's Darknet, not pjreddie's.", ", ".join(sorted(later)))
-    write_weights(network, weights, spec.resize == "letterbox")
-    write_text(names, one_a_line(spec.names))
+    if any(section.kind == "reorg" for section in sections):
+        log.warning("It uses [reorg], which hank-ai's Darknet does not have. Run it in AlexeyAB's.")
+    texts = {names: one_a_line(spec.names), cfg: render_cfg(sections)}
     if spec.tree:
         labels = ("_".join(name.split()) for name in spec.names)
-        write_text(
-            tree, "".join(f"{label} {parent}\n" for label, parent in zip(labels, spec.tree.parents, strict=True))
-        )
-    write_text(cfg, render_cfg(sections))
+        texts[tree] = "".join(f"{label} {parent}\n" for label, parent in zip(labels, spec.tree.parents, strict=True))
+    with atomic_together(weights, *texts) as (weights_scratch, *text_scratches):
+        write_weights(network, weights_scratch, spec.resize == "letterbox")
+        for scratch, text in zip(text_scratches, texts.values(), strict=True):
+            write_text(scratch, text)
     return [cfg, weights, names, *([tree] if spec.tree else [])]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from yolort.errors import YolortError
 from yolort.export.darknet_files import one_a_line
-from yolort.files import atomic, write_text
+from yolort.files import atomic_together, write_text, writing
 from yolort.ops.settings import GEOMETRY_WORDS, SETTINGS_WORDS
 from yolort.runtime.gpu import plugin_library, tensorrt
 from yolort.runtime.plan import Description, read_plan, record_path
@@ -58,9 +58,12 @@ def export_triton(plan_path: Path, folder: Path) -> list[Path]:
         copies[record] = record_path(plan_path)
     if description.plugins:
         copies[library] = plugin_library.LIBRARY
-    for destination, source in copies.items():
-        with atomic(destination) as scratch:
+    with atomic_together(*copies, labels, config) as (*copy_scratches, labels_scratch, config_scratch):
+        for source, scratch in zip(copies.values(), copy_scratches, strict=True):
             shutil.copy(source, scratch)
-    write_text(labels, one_a_line(description.spec.names))
-    write_text(config, triton_config(description))
+        write_text(labels_scratch, one_a_line(description.spec.names))
+        write_text(config_scratch, triton_config(description))
+    if record not in copies:
+        with writing(record):
+            record.unlink(missing_ok=True)  # it described the plan that has been replaced
     return [*copies, labels, config]
