@@ -1,5 +1,6 @@
-"""Other builds of the C++ and CUDA sources: under sanitizers, and for every GPU."""
+"""Other builds of the C++ and CUDA sources: under sanitizers, with a barrier left out, and for every GPU."""
 
+import multiprocessing
 import os
 import re
 import shutil
@@ -7,7 +8,11 @@ import subprocess
 import sys
 
 import pytest
-from support.native import ROOT, built
+import torch
+from support.cases import scattered_boxes
+from support.native import ROOT, Emulated, built, emulated_module
+
+from yolort import ops
 
 RUN_SANITISED = """
 import importlib.util, sys
@@ -35,6 +40,42 @@ def test_the_cpu_twins_under_asan_and_ubsan():
         text=True,
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:5000]
+
+
+NMS_BARRIERS = [
+    number
+    for number, line in enumerate((ROOT / "csrc/cuda/nms.cu").read_text().splitlines(), 1)
+    if re.search(r"__sync(threads|warp)\(", line)
+]
+
+
+def judge_emulated_nms(skipped_line, verdicts):
+    torch.set_num_threads(1)
+    xyxy, scores = (tensor[None] for tensor in scattered_boxes(1500, field=100))
+    settings = ops.Settings(conf=0.0, max_det=2000)
+    wanted = ops.nms(ops.from_scores(xyxy, scores, settings))
+    try:
+        found = ops.nms(ops.from_scores(xyxy, scores, settings, target=Emulated(skip=("nms.cu", skipped_line))))
+        verdicts.send("right" if all(map(torch.equal, found, wanted)) else "wrong boxes")
+    except RuntimeError as error:
+        verdicts.send("an emulator fault" if str(error).startswith("CUDA: ") else repr(error))
+
+
+@pytest.mark.parametrize("line", [0, *NMS_BARRIERS])
+def test_the_emulator_catches_each_missing_barrier(line):
+    """Line 0 leaves none out. Only wrong boxes or a fault that the emulator names is a catch; a hang or a crash fails.
+
+    It runs in a process of its own, since a kernel that has lost a barrier may write anywhere.
+    """
+    emulated_module()
+    verdicts, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=judge_emulated_nms, args=(line, sender))
+    child.start()
+    child.join(300)
+    verdict = verdicts.recv() if verdicts.poll() else f"no verdict, and exit code {child.exitcode}"
+    child.kill()
+    child.join()
+    assert verdict in (("wrong boxes", "an emulator fault") if line else ("right",))
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
