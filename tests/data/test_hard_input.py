@@ -40,6 +40,8 @@ def test_a_mangled_file_gives_sound_boxes_or_a_message(tmp_path, make, file):
     entry, path = make(tmp_path / "set"), tmp_path / "set" / file
     tokens = re.findall(rb'"[^"]*"|[\w.]+|\s+|.', path.read_bytes())
 
+    accepted = set()
+
     @settings(max_examples=200)
     @given(EDITS)
     def check(edits):
@@ -49,12 +51,14 @@ def test_a_mangled_file_gives_sound_boxes_or_a_message(tmp_path, make, file):
             split = read(entry)
         except YolortError:
             return
+        accepted.add(path.read_bytes())
         for sample in split.samples:
             low, high = sample.xyxy[:, :2], sample.xyxy[:, 2:]
             assert ((low >= 0) & (low < high) & (high <= sample.size)).all()
             assert set(sample.class_id.tolist()) <= set(range(len(split.names)))
 
     check()
+    assert len(accepted) >= 5
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from PIL import Image
 from yolort.data.dataset import open_dataset
 
 NAMES = ("cat", "hot dog")
+BOX = "0 .5 .5 .2 .2"
 BOXES = {"a": [(0, 10, 20, 50, 60), (1, 40, 10, 90, 30)], "b": [(1, 0, 0, 100, 80)], "c": []}
 
 
@@ -20,6 +21,21 @@ def write(path, text):
 def picture(path, size=(100, 80), **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size).save(path, **options)
+
+
+def labelled(image, lines=BOX):
+    picture(image)
+    write(image.with_suffix(".txt"), lines)
+
+
+def coco_file(path, images, bbox=(10, 10, 50, 50), of_box=None, **more):
+    """One cat in each image."""
+    document = {
+        "images": [{"id": k, "file_name": name, "width": 100, "height": 80} for k, name in enumerate(images)],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"image_id": k, "category_id": 1, "bbox": bbox, **(of_box or {})} for k in range(len(images))],
+    }
+    return write(path, json.dumps(document | more))
 
 
 def yolo_pairs(images, labels, suffix=".jpg"):

@@ -24,7 +24,7 @@ def command(
     """Fit anchors to a dataset's boxes by k-means on 1 - IoU, in pixels of the network's input."""
     from yolort.data.anchors import box_sizes, fit_anchors, mean_iou
     from yolort.data.dataset import open_dataset
-    from yolort.data.report import log_split
+    from yolort.data.report import log_dataset, log_split
     from yolort.errors import YolortError
     from yolort.evaluation.plots import Chart, check_chart_path, save_charts
     from yolort.spec import parse_resize, parse_size
@@ -33,8 +33,9 @@ def command(
     check_chart_path(plot)
     input_size = parse_size(size)
     dataset = open_dataset(data)
+    log_dataset(dataset, "see --json.")
     part = dataset.read(split or dataset.training_split, need_images=False)
-    log_split(part, "--json lists them all.")
+    log_split(part, "see --json.")
     sizes = box_sizes(part.samples, input_size, parse_resize(resize))
     if len(sizes) < k:
         raise YolortError(f"{data}: has {len(sizes)} boxes, too few for {k} anchors. Lower -k.")
@@ -44,7 +45,8 @@ def command(
         overlaps = [mean_iou(sizes, anchors if n == k else fit_anchors(sizes, n, seed, restarts=1)) for n in counts]
         save_charts(plot, Chart("anchors (k)", "mean IoU", [("k-means on 1 - IoU", counts, overlaps)]))
     result = {"anchors": anchors.round(3).tolist(), "mean_iou": mean_iou(sizes, anchors), "size": input_size}
-    result |= {"images": len(part.samples), "boxes": len(sizes), "notes": [note._asdict() for note in part.notes]}
+    result |= {"images": len(part.samples), "boxes": len(sizes), "splits": list(dataset.readers)}
+    result["notes"] = [note._asdict() for note in part.notes + dataset.notes]
     text = "anchors = " + ",  ".join(f"{w:.1f},{h:.1f}" for w, h in anchors)
     text += "\nmean IoU {:.3f}, in pixels at {}x{}. For a [region] head, divide by 32.".format(
         result["mean_iou"], *input_size

@@ -15,7 +15,8 @@ def command(
     plan: Annotated[Path, typer.Argument(help="A plan, or a classifier's checkpoint.", show_default=False)],
     data: Annotated[Path, typer.Argument(help="A dataset's folder or file.", show_default=False)],
     split: Annotated[
-        str | None, typer.Option(help="train, val, test, or held-out for what training held out.", show_default="val")
+        str | None,
+        typer.Option(help="train, val, test, all, or held-out.", show_default="val, less any trained-on image"),
     ] = None,
     conf: Annotated[float, typer.Option(help="Keep detections above this score.")] = 0.005,
     iou: Annotated[float, typer.Option(help="The NMS threshold.")] = 0.45,

@@ -1,6 +1,6 @@
 """Recognising a dataset from its path, and choosing its splits."""
 
-import hashlib
+import functools
 import os
 import re
 from dataclasses import dataclass, replace
@@ -8,33 +8,60 @@ from pathlib import Path
 
 from yolort.console import log
 from yolort.data import class_folders, coco, darknet, oneline, voc
-from yolort.data.paths import role
-from yolort.data.split import Collector, Readers, Sample, Split
+from yolort.data.copies import darkmark_photos, repeated_in
+from yolort.data.hold_out import hold_out
+from yolort.data.paths import data_files
+from yolort.data.roles import ALL, OTHER, role
+from yolort.data.split import Collector, Listing, Note, Readers, Split
+from yolort.data.unused import SNIFFED, holds_labels, start_of, unused_files
 from yolort.errors import YolortError
-from yolort.files import StrPath, files_under, reading
+from yolort.files import StrPath, reading
 from yolort.images import is_image
 
-HELD_OUT = "held-out"
-HELD_OUT_SHARE = 0.15
-_START = 2**16
+_YAML = ".yaml", ".yml"
 _FORMATS = "Pascal VOC, COCO JSON, a Darknet .data or train.txt, a YOLO data.yaml, or a text file of one image a line"
+
+
+class NoLabelsError(YolortError):
+    """A folder holds no labels at all, as opposed to labels that are wrong."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A dataset whose splits are read only when they are asked for."""
+    """A dataset whose splits are all listed, but read only when they are asked for."""
 
     path: Path
     format: str
     readers: Readers
 
+    @functools.cached_property
+    def listings(self) -> dict[str, Listing]:
+        """The files of each split. A fault in one split does not keep the others from being used."""
+        listings = {}
+        for name, reader in self.readers.items():
+            collector = Collector(need_images=False, only_listing=True)
+            try:
+                reader(collector)
+            except YolortError as error:
+                collector.listing.error = error
+            listings[name] = collector.listing
+        return listings
+
+    @functools.cached_property
+    def notes(self) -> list[Note]:
+        """The splits that cannot be read, and the images and label files that are in no split."""
+        faults = [Note.of(name, f"cannot be read: {one.error}") for name, one in self.listings.items() if one.error]
+        return faults + unused_files(self.path, self.listings.values())
+
     def read(self, split: str, need_images: bool = True) -> Split:
-        """Read one split. Without `need_images`, an image is opened only if its labels do not state its size."""
+        """Read one split. Without `need_images`, a split that has no images takes the sizes that its labels state."""
         name = split if split in self.readers else role(split)
         if name not in self.readers:
             raise YolortError(f"{self.path}: has no split {split!r}. Choose from: {', '.join(self.readers)}.")
-        collector = Collector(need_images)
+        collector = Collector(need_images or bool(self.listings[name].images), self.listings)
         self.readers[name](collector)
+        if not any(len(sample.xyxy) for sample in collector.samples):
+            collector.notes[:0] = self.notes  # labels that were passed over are the likeliest cause
         return collector.finish(self.path, name)
 
     def _first_of(self, *splits: str) -> str:
@@ -42,42 +69,65 @@ class Dataset:
 
     @property
     def training_split(self) -> str:
-        return self._first_of("train", "trainval", "all", "val")
+        unnamed = [name for name in self.readers if not role(name)]
+        return self._first_of("train", "trainval", ALL, OTHER, *unnamed, "val")
 
     @property
     def validation_split(self) -> str:
-        return self._first_of("val", "test", "all")
+        return self._first_of("val", "test", ALL, self.training_split)
+
+    @property
+    def why_held_out(self) -> str | None:
+        """Why training sets its own validation images aside; None where it uses the validation split."""
+        if not self._has_validation:
+            return "There are no separate validation images"
+        if self._validation_repeats:
+            return "The validation split repeats the training images"
+        if self._copies_straddle:
+            return "DarkMark's copies of one photo may be in both splits"
+        return None
+
+    @property
+    def _has_validation(self) -> bool:
+        return "val" in self.readers and self.training_split != "val"
+
+    @functools.cached_property
+    def _also_validated(self) -> set[Path]:
+        """The training images that are also in the validation split."""
+        return repeated_in(self.listings[self.training_split].images, self.listings["val"].images)
+
+    @functools.cached_property
+    def _validation_repeats(self) -> bool:
+        train = self.listings[self.training_split]
+        if not self._also_validated:
+            return False
+        labelled = {image for file, images in train.labels.items() if file.stat().st_size for image in images}
+        return (labelled or train.images) <= self._also_validated
+
+    @functools.cached_property
+    def _copies_straddle(self) -> bool:
+        train, val = self.listings[self.training_split].images, self.listings["val"].images
+        photos = darkmark_photos(train | val)
+        trained, validated = ({photos.get(image, image.name) for image in images} for images in (train - val, val))
+        return None in photos.values() or bool(trained & validated & set(photos.values()))
 
     def for_training(self, seed: int = 0) -> tuple[Split, Split]:
-        """Training and validation images, with none in both. A test split beside them is never read."""
+        """Training and validation images, with no photo in both. A test split beside them is never used."""
         train = self.read(self.training_split)
-        reason = "There is no validation split"
-        if "val" in self.readers and train.name != "val":
+        if not self.why_held_out:
+            apart = [sample for sample in train.samples if sample.image not in self._also_validated]
+            if not any(len(sample.xyxy) for sample in apart):
+                raise YolortError(f"{self.path}: every labelled training image is validated on too. Separate them.")
+            if shared := len(train.samples) - len(apart):
+                log.warning(f"{shared:,} training images are also in the validation split and are not trained on.")
+            return replace(train, samples=apart), self.read("val")
+        if self._has_validation and not self._validation_repeats:  # the copies are divided anew, by photo
             val = self.read("val")
-            validated = {os.path.realpath(sample.image) for sample in val.samples}
-            apart = [sample for sample in train.samples if os.path.realpath(sample.image) not in validated]
-            if any(len(sample.xyxy) for sample in apart):
-                if shared := len(train.samples) - len(apart):
-                    log.warning(f"{shared:,} training images are also in the validation split and are not trained on.")
-                return replace(train, samples=apart), val
-            reason = "The validation split repeats the training images"
-        train, val = self._hold_out(train, seed)
-        log.info(f"{reason}: holding out {len(val.samples):,} images, chosen by seed {seed}.")
+            more = [sample for sample in val.samples if sample.image not in self.listings[train.name].images]
+            train = replace(train, samples=train.samples + more, notes=train.notes + val.notes)
+        train, val = hold_out(train, seed, self.path)
+        log.info(f"{self.why_held_out}: holding out {len(val.samples):,} images, chosen by seed {seed}.")
         return train, val
-
-    def _hold_out(self, split: Split, seed: int) -> tuple[Split, Split]:
-        """Chosen by file name, so the choice survives moving the folder. Roboflow's copies of a photo stay together."""
-
-        def key(sample: Sample) -> bytes:
-            return hashlib.sha256(os.fsencode(f"{seed} {sample.image.name.split('.rf.')[0]}")).digest()
-
-        labelled = sorted({key(sample) for sample in split.samples if len(sample.xyxy)})
-        if len(labelled) < 2:
-            raise YolortError(f"{self.path}: has one labelled image, so none can be held out. Label more images.")
-        last = labelled[max(1, round(HELD_OUT_SHARE * len(labelled))) - 1]
-        kept = [sample for sample in split.samples if key(sample) > last]
-        held = [sample for sample in split.samples if key(sample) <= last]
-        return replace(split, samples=kept), replace(split, name=HELD_OUT, samples=held, notes=[])
 
 
 def _absolute(data: StrPath) -> Path:
@@ -99,9 +149,21 @@ def open_dataset(data: StrPath) -> Dataset:
     path = _absolute(data)
     with reading(data):
         kind, readers = _open_folder(path) if path.is_dir() else _open_file(path)
+    dataset = Dataset(path, kind, readers)
+    if path.is_dir() and _lacks_labels(dataset):
+        raise NoLabelsError(f"{data}: has no boxes, since no label file holds any. Give {_FORMATS}.")
     if not readers:
         raise YolortError(f"{data}: no labelled images found. Give {_FORMATS}.")
-    return Dataset(path, kind, readers)
+    return dataset
+
+
+def _lacks_labels(dataset: Dataset) -> bool:
+    """Neither in its folder, in any format, nor wherever else its images' labels would lie."""
+    if any(map(holds_labels, data_files(dataset.path))):
+        return False
+    listings = dataset.listings.values()
+    has_text = any(start_of(file).strip() for listing in listings for file in listing.labels)
+    return not has_text and not any(listing.error or listing.others for listing in listings)
 
 
 def _open_file(path: Path) -> tuple[str, Readers]:
@@ -127,10 +189,11 @@ def _open_lists(paths: list[Path]) -> tuple[str, Readers]:
 
 def _open_folder(root: Path) -> tuple[str, Readers]:
     """The description nearest the top wins."""
-    files = list(files_under(root, depth=3))
+    files = list(data_files(root))
     for depth in range(4):
         level = [path for path in files if len(path.parts) == len(root.parts) + depth + 1]
-        described = _having(level, (".yaml", ".yml"), r"(?im)^\W?names\s*:")
+        counted = _having(_having(level, _YAML, r"(?im)^\W?nc\s*:"), _YAML, r"(?im)^\W?(train|val\w*)\s*:")
+        described = _having(level, _YAML, r"(?im)^\W?names\s*:") or counted
         described = [path for path in described if path.stem.lower() == "data"] or described
         described = described or _having(level, (".data",), r"(?im)^\W*(train|valid)\s*=")
         if len(described) > 1:
@@ -140,11 +203,10 @@ def _open_folder(root: Path) -> tuple[str, Readers]:
         documents = _having(level, (".json",), r'"(images|annotations|categories|licenses)"\s*:\s*\[')
         # A short file with only categories is no dataset: Label Studio puts one beside its YOLO labels.
         whole = _having(documents, (".json",), r'"(images|annotations)"\s*:')
-        if documents := [path for path in documents if path in whole or path.stat().st_size > _START]:
+        if documents := [path for path in documents if path in whole or path.stat().st_size > SNIFFED]:
             return "COCO JSON", coco.open_files(documents, root)
         lists = [path for path in level if path.suffix.lower() == ".txt" and role(path.stem) and _lists_images(path)]
-        has_xml = any(_having([path], (".xml",), r"(?i)<annotation[\s>]") for path in level)
-        if has_xml:
+        if any(map(_is_voc, level if depth < 3 else files)):
             return "Pascal VOC", voc.open_folder(root)
         if lists and not any(map(voc.image_set_root, lists)):
             if len({role(path.stem) for path in lists}) < len(lists):
@@ -153,18 +215,16 @@ def _open_folder(root: Path) -> tuple[str, Readers]:
     return "Darknet", darknet.open_folder(root)
 
 
-def _start(path: Path) -> str:
-    """Enough of a file to tell what it is. Its reader is the one to judge it, and to refuse UTF-16."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(_START).replace("\0", "").lstrip("\ufffd")
+def _is_voc(path: Path) -> bool:
+    return bool(_having([path], (".xml",), r"(?i)<annotation[\s>]"))
 
 
 def _having(paths: list[Path], suffixes: tuple[str, ...], pattern: str) -> list[Path]:
-    return [path for path in paths if path.suffix.lower() in suffixes and re.search(pattern, _start(path))]
+    return [path for path in paths if path.suffix.lower() in suffixes and re.search(pattern, start_of(path))]
 
 
 def _first_line(path: Path) -> str:
-    return next((line for line in map(str.strip, _start(path).split("\n")) if line and line[0] != "#"), "")
+    return next((line for line in map(str.strip, start_of(path).split("\n")) if line and line[0] != "#"), "")
 
 
 def _lists_images(path: Path) -> bool:

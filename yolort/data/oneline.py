@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolort.data.paths import Finder, names_near, role
+from yolort.data.names import names_near
+from yolort.data.paths import Finder
+from yolort.data.roles import ALL, role
 from yolort.data.split import Collector, Label, Readers, number, whole_number
 from yolort.errors import YolortError
 from yolort.images import SUFFIXES
@@ -19,12 +21,13 @@ def is_line(text: str) -> bool:
 
 
 def open_files(paths: Sequence[Path]) -> Readers:
-    return {role(path.stem) or "all": functools.partial(_read, path) for path in paths}
+    return {role(path.stem) or ALL: functools.partial(_read, path) for path in paths}
 
 
 def _read(path: Path, out: Collector) -> None:
     out.names = names_near(path.parent)
-    finder = Finder(path.parent)
+    out.listing.others.add(path)
+    records = []
     for line, text in out.listed(path):
         where = f"{path}:{line}"
         match = _LINE.fullmatch(text)
@@ -38,4 +41,10 @@ def _read(path: Path, out: Collector) -> None:
             Label(where, whole_number(fields[at], where), [number(field, where) for field in fields[at + 1 : at + 5]])
             for at in range(2, len(fields), 5)
         ]
-        out.add(where, finder.image(match[1]) if out.need_images else Path(match[1]), labels, size)
+        records.append((where, match[1], labels, size))
+    images = Finder(path.parent).images([record[1] for record in records], role(path.stem), out.images_by_split)
+    for (where, written, labels, size), image in zip(records, images, strict=True):
+        if image:
+            out.add(where, image, labels, size)
+        else:
+            out.add_missing(where, written, labels, size)

@@ -5,24 +5,16 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from yolort.files import files_under, read_names
+from yolort.data.roles import role_of_path
+from yolort.files import files_under
 from yolort.images import is_image
 
-_ROLES = {"trainval": "trainval", "train": "train", "training": "train", "test": "test", "testing": "test"}
-_ROLES |= dict.fromkeys(("val", "valid", "validation"), "val")
-
-
-def role(name: str) -> str | None:
-    """The split that a name such as "instances_val2017" or "Valid" stands for."""
-    return next((_ROLES[word] for word in reversed(re.findall(r"[a-z]+", name.lower())) if word in _ROLES), None)
-
-
-def role_of_path(path: Path, root: Path) -> str | None:
-    """The split named by the last part of `path` below `root` that names one."""
-    return next(filter(None, map(role, reversed(path.relative_to(root).parts))), None)
+# What training writes that could pass for data, and the files that show a folder to be a run's.
+_RUN_PICTURES = ("batch.jpg", "predictions.jpg", "curves.png")
+_RUN_MARKS = ("last.safetensors", "best.safetensors", "metrics.csv")
 
 
 def folded(name: str) -> str:
@@ -39,15 +31,50 @@ def exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110
 
 
-def names_near(*folders: Path) -> tuple[str, ...] | None:
-    """Class names from the classes.txt, or the only *.names file, of the first of `folders` that has one."""
-    for folder in folders:
-        files = list(files_under(folder, depth=0))
-        found = [path for path in files if path.name.lower() in ("classes.txt", "_darknet.labels")]
-        found = found or [path for path in files if path.suffix.lower() == ".names"]
-        if len(found) == 1:
-            return read_names(found[0])
-    return None
+def is_run_output(path: Path) -> bool:
+    """Whether `yolort train` wrote this file. Runs land among the data when it is started there."""
+    return path.name in (*_RUN_PICTURES, "dataset.json") and any(exists(path.with_name(n)) for n in _RUN_MARKS)
+
+
+def data_files(root: Path, depth: int | None = None) -> Iterator[Path]:
+    """The files under `root` that may be part of a dataset."""
+    return (path for path in files_under(root, depth) if not is_run_output(path))
+
+
+def shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many last parts two paths have in common."""
+    pairs = list(zip(reversed(first), reversed(second), strict=False))
+    return next((count for count, (a, b) in enumerate(pairs) if folded(a) != folded(b)), len(pairs))
+
+
+def closest(written: Sequence[str], candidates: Sequence[Path]) -> list[Path]:
+    """The candidates that agree with the most of the end of a written path."""
+    fits = [shared_tail(written, path.parts) for path in candidates]
+    best = max(fits, default=0)
+    return [path for path, fit in zip(candidates, fits, strict=True) if fit == best]
+
+
+def is_namesake(candidate: Path, wanted: Collection[str], folders: Collection[Path]) -> bool:
+    """Whether a path through the folders named `wanted` leads to another of `folders` than the candidate's.
+
+    cam1/0.jpg is a mere namesake of cam2/0.jpg where there is a cam2 beside cam1.
+    """
+    own = candidate.parent.parts
+    others = (Path(*own[:at], name, *own[at + 1 :]) for name in wanted if name not in own for at in range(1, len(own)))
+    return any(other in folders for other in others)
+
+
+def without_namesakes(written: Sequence[Sequence[str]], found: Sequence[Path | None]) -> list[Path | None]:
+    """Where different written paths led to one file, only the path that fits it best keeps it."""
+    claims = defaultdict(set)
+    for path, file in zip(written, found, strict=True):
+        claims[file].add(tuple(path))
+
+    def is_contested(path: Sequence[str], file: Path) -> bool:
+        rivals = [rival for rival in claims[file] if shared_tail(path, rival) < min(len(path), len(rival))]
+        return any(shared_tail(rival, file.parts) >= shared_tail(path, file.parts) for rival in rivals)
+
+    return [None if not file or is_contested(path, file) else file for path, file in zip(written, found, strict=True)]
 
 
 class Finder:
@@ -74,23 +101,44 @@ class Finder:
                 yield self.folder.joinpath(*tail[start:])
             if start < len(tail) - 1:
                 yield self.folder.parent.joinpath(*tail[start:])
-        yield Path.cwd().joinpath(*whole)
+        if len(whole) > 1 or not is_image(Path(written)):
+            yield Path.cwd().joinpath(*whole)
 
     @functools.cached_property
-    def _images(self) -> dict[str, list[Path]]:
+    def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        for path in filter(is_image, files_under(self.root)):
+        for path in filter(is_image, data_files(self.root)):
             index[folded(path.name)].append(path)
         return index
 
-    def image(self, written: str, split: str | None = None) -> Path:
-        """Like `find`, then by file name alone where that is unambiguous. Failing that, the path as written."""
-        if found := self.find(written):
-            return found
-        tail = [folded(part) for part in parts(written)] or [""]
-        matches = self._images.get(tail[-1], [])
-        if len(matches) > 1:
-            matches = [path for path in matches if list(map(folded, path.parts[-len(tail[-2:]) :])) == tail[-2:]]
-        if len(matches) > 1:
-            matches = [path for path in matches if role_of_path(path.parent, self.root) == split]
-        return matches[0] if len(matches) == 1 else self.folder / written.replace("\0", "")
+    @functools.cached_property
+    def _folder_roles(self) -> dict[Path, str | None]:
+        folders = {path.parent for paths in self._by_name.values() for path in paths}
+        return {folder: role_of_path(folder, self.root) for folder in folders}
+
+    def images(
+        self, written: Sequence[str], split: str | None, listed: Mapping[str, Collection[Path]]
+    ) -> list[Path | None]:
+        """Each image of a split, by `find` or else by its name where only one file can be meant.
+
+        `listed` has the images of each of the dataset's splits.
+        """
+        found = [self.find(path) or self._named(parts(path), split, listed) for path in written]
+        return without_namesakes([[part for part in parts(path) if part != ".."] for path in written], found)
+
+    def _named(self, written: list[str], split: str | None, listed: Mapping[str, Collection[Path]]) -> Path | None:
+        roles = self._folder_roles
+
+        def is_possible(image: Path) -> bool:
+            if shared_tail(written, image.parts) == len(written) > 1:
+                return True
+            owner = roles[image.parent]
+            if split and owner and owner != split and (split in roles.values() or image in listed.get(owner, ())):
+                return False
+            return not is_namesake(image, written[-3:-1], roles)
+
+        named = self._by_name.get(folded(written[-1]), []) if written else []
+        matches = list(filter(is_possible, closest(written, named)))
+        if len(matches) > 1 and split:
+            matches = [image for image in matches if roles[image.parent] == split]
+        return matches[0] if len(matches) == 1 else None

@@ -55,7 +55,7 @@ class Pictures:
         with self._lock:
             if index not in self._cache:
                 log.warning(f"Not trained on: {error}")
-                self.notes.append(Note.of(self.samples[index].image, f"image dropped: {error}"))
+                self.notes.append(Note.of(self.samples[index].image, f"image dropped: {error}", dropped=True))
                 self._cache[index] = Picture(np.full((8, 8, 3), GREY, np.uint8), np.zeros((0, 6)))
             if len(self.notes) > max(1, len(self) // 2):
                 raise YolortError(f"most of the training images cannot be read; the last is {error}")

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from yolort.console import log, progress
-from yolort.data.dataset import HELD_OUT, Dataset, open_class_folders, open_dataset
-from yolort.data.report import log_split
-from yolort.data.split import Note, Sample, Split
+from yolort.data.dataset import open_class_folders, open_dataset
+from yolort.data.split import Note, Sample
 from yolort.errors import YolortError
 from yolort.evaluation.classes import Matched, match_classes
 from yolort.evaluation.coco import coco_scores
 from yolort.evaluation.curves import Curve, class_curves
 from yolort.evaluation.loss import loss_config
 from yolort.evaluation.plots import Chart, check_chart_path, save_charts
+from yolort.evaluation.unseen import checkpoint_of, images_to_score
 from yolort.files import StrPath
 from yolort.images import read_rgb
 from yolort.ops.loss_config import LossConfig
@@ -45,7 +45,8 @@ def evaluate(
 
     Args:
         plan: or a classifier's checkpoint or .cfg, whose top-1 and top-5 are scored on a folder for each class.
-        split: by default the validation split. "held-out" is what training held out, with that `seed`.
+        split: by default the validation images, and none that was trained on. "held-out" is what training
+            held out, with that `seed`.
         loss: a preset or "default", to list the images by their loss as well.
         curves: a picture file for the precision-recall curves.
     """
@@ -59,7 +60,7 @@ def evaluate(
     with contextlib.ExitStack() as stack:
         detector = plan if isinstance(plan, Detector) else stack.enter_context(Detector(plan, device=device))
         config = loss_config(loss, detector.spec) if loss else None
-        part = _chosen(open_dataset(data), split, seed)
+        part = images_to_score(open_dataset(data), split, seed, checkpoint_of(detector), detector.names)
         matched = match_classes(detector.spec.names, part)
         subset = matched.labelled_classes() if detector.spec.tree else None
         max_det, described = room_for(matched.samples), detector.description
@@ -89,14 +90,6 @@ def room_for(samples: Sequence[Sample]) -> int:
     return max(Settings.max_det, *(3 * len(sample.xyxy) for sample in samples))
 
 
-def _chosen(dataset: Dataset, split: str | None, seed: int) -> Split:
-    part = dataset.for_training(seed)[1] if split == HELD_OUT else dataset.read(split or dataset.validation_split)
-    log_split(part, "--json lists them all.")
-    if split is None and part.name == dataset.training_split:
-        log.info(f"There is no validation split, so all of {part.name!r} is scored. See also --split {HELD_OUT}.")
-    return part
-
-
 def _evaluate_classifier(
     path: StrPath, data: StrPath, split: str | None, seed: int, device: str | None
 ) -> dict[str, Any]:
@@ -106,7 +99,8 @@ def _evaluate_classifier(
     if not is_classifier(path, None):
         raise YolortError(f"{path}: is a detector's model, not a plan. Build one: yolort build engine.plan --model ...")
     model = load_model(path).to(torch_device(device))
-    part = _chosen(open_class_folders(data), split, seed)
+    checkpoint = Path(path) if Path(path).suffix.lower() == ".safetensors" else None
+    part = images_to_score(open_class_folders(data), split, seed, checkpoint, model.spec.names)
     matched, damaged = match_classes(model.spec.names, part), list[Note]()
     with progress() as bar:
         pictures = decoded(bar.track(matched.samples, description="scoring"), damaged)
@@ -122,7 +116,7 @@ def decoded(samples: Iterable[Sample], notes: list[Note]) -> Iterator[tuple[Samp
             rgb = read_rgb(sample.image)
         except YolortError as error:
             log.warning(f"Not scored: {error}")
-            notes.append(Note.of(sample.image, f"image dropped: {error}"))
+            notes.append(Note.of(sample.image, f"image dropped: {error}", dropped=True))
         else:
             yield sample, rgb
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from yolort.console import log
 from yolort.data.dataset import open_class_folders, open_dataset
-from yolort.data.report import log_split
-from yolort.data.split import Split
+from yolort.data.report import log_dataset, log_split
+from yolort.data.split import Note, Split
 from yolort.errors import YolortError
 from yolort.evaluation.classes import plain_name
 from yolort.files import StrPath, read_lines, read_names
@@ -29,6 +29,7 @@ class Material:
     val: Split
     class_only: Split | None = None
     tree: Tree | None = None
+    unused: tuple[Note, ...] = ()  # the files that are in no split
 
     def digest(self) -> str:
         """Of the names and labels but not the paths, so that a run and its data can move."""
@@ -41,11 +42,11 @@ class Material:
 def gather(data: StrPath, boxed: bool, seed: int) -> Material:
     """Read and report a dataset of boxes, or one of a folder for each class."""
     dataset = open_dataset(data) if boxed else open_class_folders(data)
-    log.info(f"{dataset.path}: {dataset.format}")
+    log_dataset(dataset, _FULL_LIST)
     train, val = dataset.for_training(seed)
     for split in train, val:
         log_split(split, _FULL_LIST)
-    return Material(dataset.path, train, val)
+    return Material(dataset.path, train, val, unused=tuple(dataset.notes))
 
 
 def on_tree(material: Material, tree_file: StrPath, tree_map: StrPath | None, class_images: StrPath | None) -> Material:
@@ -53,13 +54,14 @@ def on_tree(material: Material, tree_file: StrPath, tree_map: StrPath | None, cl
     tree = _NamedTree(Path(tree_file))
     mapped = tree.read_map(tree_map, material.train.names) if tree_map else {}
     train, val = (tree.place(split, material.path, mapped) for split in (material.train, material.val))
-    class_only = None
+    class_only, unused = None, material.unused
     if class_images is not None:
         dataset = open_class_folders(class_images)
-        log.info(f"{dataset.path}: {dataset.format}")
+        log_dataset(dataset, _FULL_LIST)
         log_split(split := dataset.read(dataset.training_split), _FULL_LIST)
         class_only = tree.place(split, dataset.path, {})
-    return Material(material.path, train, val, class_only, tree.tree)
+        unused += tuple(dataset.notes)
+    return Material(material.path, train, val, class_only, tree.tree, unused)
 
 
 class _NamedTree:

@@ -13,11 +13,12 @@ from filelock import FileLock, Timeout
 
 from yolort.errors import YolortError
 from yolort.evaluation.plots import Chart, save_charts
+from yolort.evaluation.unseen import TRAINED_ON
 from yolort.files import StrPath, read_text, write_text
 from yolort.models.runs import BEST, RUNS, in_runs
 
 LAST, METRICS = "last.safetensors", "metrics.csv"
-_OUTPUTS = BEST, LAST, METRICS, "curves.png", "dataset.json", "batch.jpg", "predictions.jpg"
+_OUTPUTS = BEST, LAST, METRICS, "curves.png", "dataset.json", "batch.jpg", "predictions.jpg", TRAINED_ON
 _POSITION = "epoch", "step", "seconds", "lr"
 
 

@@ -12,6 +12,7 @@ import torch
 
 from yolort.console import log
 from yolort.errors import YolortError
+from yolort.evaluation.unseen import record_training_images
 from yolort.files import StrPath, write_json
 from yolort.models.checkpoint import read_checkpoint
 from yolort.models.load import is_classifier
@@ -135,6 +136,7 @@ def fulfil(request: Request, started: float) -> Trained:
             run.refuse_used(folder)
         if request.remember and model.spec.heads:
             _remember(folder)
+        record_training_images(folder, material.train)
         _describe(folder, record["model"], learner)
         _write_dataset_report(folder, material, task)
         try:
@@ -214,6 +216,7 @@ def _describe(folder: Path, name: str, learner: Learner) -> None:
 
 def _write_dataset_report(folder: Path, material: Material, task: Task) -> None:
     parts = ("train", material.train, task.pictures.notes), ("val", material.val, task.damaged)
-    report = {name: replace(split, notes=split.notes + later).to_json() for name, split, later in parts}
+    report: dict[str, Any] = {name: replace(split, notes=split.notes + later).to_json() for name, split, later in parts}
     report |= {"class_only": material.class_only.to_json()} if material.class_only else {}
+    report["unused"] = [note._asdict() for note in material.unused]
     write_json(folder / "dataset.json", report)
