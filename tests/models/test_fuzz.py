@@ -1,4 +1,4 @@
-"""Whatever a file holds, reading it gives a result or a YolortError."""
+"""Whatever a file holds, reading it gives a result or a YolortError. Refusing everything does not pass."""
 
 import contextlib
 import hashlib
@@ -22,6 +22,7 @@ from yolort.runtime.plan import read_plan
 from yolort.tree import read_tree
 
 fuzz = settings(max_examples=250, suppress_health_check=[HealthCheck.function_scoped_fixture])
+LEAST_ACCEPTED = 10
 WORDS = st.sampled_from(
     " 0 -1 1 2 3 7 -9 1e9 4000000000 nan inf 1.5 , ,, 1,2 -1,-2 a ² ٣ = [route] [yolo] [net] \0".split(" ")
 )
@@ -29,6 +30,14 @@ JUNK = st.sampled_from(
     [None, True, -1, 0, 1, 3, 1.5, 10**12, float("nan"), float("inf"), "", "x", [], [1], [[1, 2]], {}]
 )
 EDITS = st.lists(st.tuples(st.integers(0, 10**4), WORDS), min_size=1, max_size=3)
+
+
+@pytest.fixture
+def accepted():
+    """A test adds each input that gave a sound result. All of a test's examples share the one set."""
+    inputs = set()
+    yield inputs
+    assert len(inputs) >= LEAST_ACCEPTED, "nearly every input was refused"
 
 
 def edited(text, edits):
@@ -50,7 +59,7 @@ def with_junk(value, data):
 @pytest.mark.parametrize("base", ["tiny", "every layer"])
 @fuzz
 @given(edits=EDITS)
-def test_cfg(base, edits, tmp_path):
+def test_cfg(base, edits, tmp_path, accepted):
     """A cfg that is accepted also runs, and gives the shapes that it promises."""
     text = TINY_CFG if base == "tiny" else every_layer(tmp_path).read_text()
     (tmp_path / "f.cfg").write_text(edited(text, edits), "utf-8")
@@ -58,11 +67,12 @@ def test_cfg(base, edits, tmp_path):
         model = start_model(tmp_path / "f.cfg", None, ["a", "b", "c"], None).eval()
         heads = model(torch.zeros(1, 3, *model.spec.size[::-1]))
         assert not model.spec.heads or [head.shape[1:] for head in heads] == model.head_shapes()
+        accepted.add(edited(text, edits))
 
 
 @fuzz
 @given(header=st.binary(max_size=24), kept=st.integers(0, 24), cut=st.integers(0, 9))
-def test_weights(header, kept, cut, tiny_files, tmp_path):
+def test_weights(header, kept, cut, tiny_files, tmp_path, accepted):
     content = tiny_files[1].read_bytes()
     (tmp_path / "f.weights").write_bytes(
         content := content[:kept] + header + content[kept + len(header) : len(content) - cut]
@@ -70,27 +80,30 @@ def test_weights(header, kept, cut, tiny_files, tmp_path):
     with contextlib.suppress(YolortError):
         model = yolort.load_model(tiny_files[0], tmp_path / "f.weights")
         assert len(content) - 4 * model.network.stored_count() in (16, 20)
+        accepted.add(content)
 
 
 @pytest.mark.parametrize("text", ["a -1\nb -1\nc 0\nd 0\ne 3\n", "a\n b\n  c\n d\ne\n"])
 @fuzz
 @given(edits=EDITS)
-def test_tree(text, edits, tmp_path):
+def test_tree(text, edits, tmp_path, accepted):
     (tmp_path / "f.tree").write_text(edited(text, edits), "utf-8")
     with contextlib.suppress(YolortError):
         tree, names = read_tree(tmp_path / "f.tree")
         assert tree.table.shape == (len(names), 4)
+        accepted.add(edited(text, edits))
 
 
 @fuzz
 @given(data=st.data())
-def test_a_plan_with_a_false_header_and_a_true_checksum(data, tiny_plan, tmp_path):
+def test_a_plan_with_a_false_header_and_a_true_checksum(data, tiny_plan, tmp_path, accepted):
     plan = read_plan(tiny_plan)
     header = json.dumps(with_junk(json.loads(json.dumps(plan.description.to_json())), data)).encode()
     content = b"\x89yolort\n" + len(header).to_bytes(4, "little") + header + plan.payload
     (tmp_path / "f.plan").write_bytes(content + hashlib.sha256(content).digest())
     with contextlib.suppress(YolortError), Detector(tmp_path / "f.plan") as detector:
         assert detector(torch.zeros(3, 20, 30, dtype=torch.uint8), conf=0.01).xyxy.shape[1] == 4
+        accepted.add(header)
 
 
 def forged(tiny_files, path, change):
@@ -104,10 +117,12 @@ def forged(tiny_files, path, change):
 
 @fuzz
 @given(data=st.data())
-def test_a_checkpoint_with_a_false_header_and_a_true_checksum(data, tiny_files, tmp_path):
+def test_a_checkpoint_with_a_false_header_and_a_true_checksum(data, tiny_files, tmp_path, accepted):
     path = forged(tiny_files, tmp_path / "f.safetensors", lambda fields: with_junk(fields, data))
     with contextlib.suppress(YolortError):
         assert len(yolort.load_model(path).head_shapes()) == 2
+        with safetensors.safe_open(path, "pt") as file:
+            accepted.add(file.metadata()["yolort"])
 
 
 def test_a_checkpoint_cannot_name_another_file(tiny_files, tmp_path):

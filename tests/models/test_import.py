@@ -55,6 +55,8 @@ def test_a_cfg_as_people_save_it(load, change):
     ("old", "new", "message"),
     [
         ("size=3", "size=3\nantialiasing=1", r"my.cfg:11: \[convolutional\] antialiasing=1 changes the result"),
+        ("[maxpool]", "[maxpool]\nmaxpool_zero_nonmax=1", "maxpool_zero_nonmax=1 changes the result"),
+        ("[maxpool]", "maxpool]", "neither a .section. nor"),
         ("from=-2", "from=-2\ndontload=1", "dontload=1 changes the result"),
         ("[maxpool]", "[lstm]", r"my.cfg:15: \[lstm\] is not a supported layer"),
         ("activation=leaky", "activation=elu", "my.cfg:13: .* activation=elu is not supported"),
@@ -74,6 +76,44 @@ def test_a_cfg_as_people_save_it(load, change):
 def test_a_bad_cfg_is_refused_by_name_and_line(load, old, new, message):
     with pytest.raises(YolortError, match=message):
         load(cfg=lambda text: text.replace(old, new, 1))
+
+
+@pytest.mark.parametrize("section", ["[net]", "[maxpool]"])
+def test_a_stray_word_is_reported_once(load, caplog, section):
+    assert_same(load(cfg=lambda text: text.replace(section, f"{section}\nTraining", 1)), load())
+    assert caplog.text.count("'Training' is not a key=value") == 1
+
+
+@pytest.mark.parametrize(("comment", "encoding"), [("训练", "gbk"), ("表示", "shift_jis"), ("entraîné", "cp1252")])
+def test_comments_may_be_in_any_encoding(load, tmp_path, comment, encoding):
+    clean = load()
+    text = f"# {comment}\n" + TINY_CFG.replace("size=3", f"size=3 # {comment}")
+    (tmp_path / "my.cfg").write_bytes(text.encode(encoding))
+    assert_same(load_model(tmp_path / "my.cfg"), clean)
+    (tmp_path / "my.cfg").write_text(text, "utf-16")
+    with pytest.raises(YolortError, match="UTF-8"):
+        load_model(tmp_path / "my.cfg")
+
+
+def test_a_size_that_does_not_fit_is_rounded_up_in_the_message(load):
+    with pytest.raises(YolortError, match=r"^the size 3840x2164 does not fit.*Use 3840x2176"):
+        load(size="3840x2164")
+    with pytest.raises(YolortError, match=r"^the size 3840x2160 does not fit.*Use 3840x2176"):
+        start_model("yolov3-tiny", None, ["a"], "3840x2160")
+
+
+def test_a_model_and_a_checkpoint_must_agree(tiny_files, tmp_path):
+    trained = start_model(tiny_files[0], None, ["one class"], 96).eval()
+    for name in "ab":
+        save_checkpoint(trained, path := tmp_path / f"{name}.safetensors")
+    assert_same(load_model(tiny_files[0], path), trained)
+    assert_same(load_model(path, path), trained)
+    (other := tmp_path / "other.cfg").write_text(TINY_CFG.replace("leaky", "mish", 1))
+    for model in "yolov3", "yolov3-resnet18", other:
+        with pytest.raises(YolortError, match=r"b\.safetensors: holds another network"):
+            load_model(model, path)
+    with pytest.raises(YolortError, match="are two checkpoints"):
+        load_model(tmp_path / "a.safetensors", path)
 
 
 def test_an_unknown_key_is_reported(load, caplog):

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from yolort import limits
 from yolort.errors import YolortError
+from yolort.files import reading
 
 _ALIASES = {
     "network": "net",
@@ -23,12 +25,16 @@ _NUMBER = re.compile(r"[-+]?(\d{1,20}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?f?", re.ASCI
 
 @dataclass(frozen=True)
 class Section:
-    """One [kind] with its keys. `lines` has each key's line in `source`, and under "" the section's own."""
+    """One [kind] with its keys. `lines` has each key's line in `source`, and under "" the section's own.
+
+    `stray` has the text of each line that is not a key=value, by its number.
+    """
 
     kind: str
     options: Mapping[str, str]
     source: str = "the model"
     lines: Mapping[str, int] = field(default_factory=dict)
+    stray: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, kind: str, **options: object) -> "Section":
@@ -84,24 +90,34 @@ def _as_text(value: object) -> str:
     return str(int(value) if isinstance(value, bool) else value).removesuffix(".0")
 
 
+def read_cfg(path: Path) -> list[Section]:
+    """Darknet reads bytes, so comments come in every encoding. All that counts in a cfg is ASCII."""
+    with reading(path):
+        limits.check(path.stat().st_size, limits.TEXT_BYTES, f"{path}: the size in bytes", "Check that it is a cfg.")
+        return parse_cfg(path.read_text("utf-8-sig", errors="replace"), str(path))
+
+
 def parse_cfg(text: str, source: str) -> list[Section]:
     """The sections, [net] first. As in Darknet, the first of two equal keys wins and a key with no value is absent."""
     sections: list[Section] = []
     options: dict[str, str] = {}
     lines: dict[str, int] = {}
+    stray: dict[int, str] = {}
     for number, raw in enumerate(text.split("\n"), 1):
         line = "".join(raw.split()).lower()
         if not line or line[0] in "#;":
             continue
         if header := re.fullmatch(r"\[(\w+)\]([#;].*)?", line):
             limits.check(len(sections), limits.LAYERS, f"{source}: the number of layers", "Check that it is a cfg.")
-            options, lines = {}, {"": number}
-            sections.append(Section(_ALIASES.get(header[1], header[1]), options, source, lines))
-        elif not sections or line[0] == "[" or "=" not in line:
+            options, lines, stray = {}, {"": number}, {}
+            sections.append(Section(_ALIASES.get(header[1], header[1]), options, source, lines, stray))
+        elif not sections or line[0] == "[" or re.fullmatch(r"[^=]*\]", line):  # a header with a typo is no stray word
             raise YolortError(
                 f"{source}:{number}: {raw.strip()[:60]!r} is neither a [section] nor a key=value inside one. "
-                "Correct it, or start it with #."
+                "Correct it or start it with #, and save the file as UTF-8."
             )
+        elif "=" not in line:
+            stray[number] = raw.strip()
         elif (key := line.partition("=")[0]) not in options and (value := raw.partition("=")[2].strip()):
             options[key], lines[key] = value, number
     if len(sections) < 2 or sections[0].kind != "net":

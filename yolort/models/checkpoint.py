@@ -85,7 +85,7 @@ def read_checkpoint(path: StrPath) -> tuple[Model, dict[str, Tensor], Any]:
         return model.eval(), extra_tensors, description["extra"]
     except YolortError as error:
         raise YolortError(f"{path}: {error}") from error
-    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RuntimeError) as error:
         raise YolortError(f"{path}: its description is damaged or does not fit its tensors. {damaged}") from error
 
 

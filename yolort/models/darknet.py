@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from yolort import limits
 from yolort.models.cfg import Section
-from yolort.models.keys import check_keys
 from yolort.models.layers import LAYERS, Layer, Logits, Output, Shape, Shortcut, Upsample, Weighted
 
 GREY_WEIGHTS = (0.299, 0.587, 0.114)  # for a cfg with channels=1, as OpenCV weighs them
@@ -37,7 +36,6 @@ class Darknet(nn.Module):
         for index, section in enumerate(sections[1:]):
             if section.kind not in LAYERS:
                 raise section.error(f"is not a supported layer. These are: {', '.join(LAYERS)}.")
-            check_keys(section)
             sources = [r if r >= 0 else index + r for r in LAYERS[section.kind].references(section)]
             for source in sources:
                 if not (0 <= source < index or (index, source) == (0, -1)):
@@ -75,6 +73,14 @@ class Darknet(nn.Module):
         for index in range(len(self.steps)):
             shapes[index] = self._shape(index, shapes)
         return shapes
+
+    def outline(self) -> list[object]:
+        """Equal for two networks that have the same layers, however their cfgs are worded."""
+        shapes = self.shapes(input_size(self.sections[0]))
+        return [
+            (self.sources[index], shapes[index], getattr(layer, "activation", None), [t.shape for t in layer.stored()])
+            for index, layer in enumerate(self.steps)
+        ]
 
     def stored(self) -> list[Tensor]:
         return [tensor for layer in self.steps for tensor in layer.stored()]

@@ -9,7 +9,7 @@ _REFUSED = {
         "binary xnor bin_output flipped antialiasing coordconv sway rotate stretch stretch_sway deform".split(), 0
     )
     | {"share_index": -1_000_000_000},
-    "maxpool": {"maxpool_depth": 0, "antialiasing": 0},
+    "maxpool": {"maxpool_depth": 0, "maxpool_zero_nonmax": 0, "antialiasing": 0},
     "local_avgpool": {"antialiasing": 0},
     "reorg": {"flatten": 0, "extra": 0},
     "reorg3d": {"reverse": 0},
@@ -27,7 +27,7 @@ _KNOWN = {
     "convolutional": "filters size stride stride_x stride_y pad padding groups dilation batch_normalize cbn activation "
     "assisted_excitation dot angle grad_centr",
     "connected": "output batch_normalize activation",
-    "maxpool": _POOL + " maxpool_zero_nonmax",
+    "maxpool": _POOL,
     "local_avgpool": _POOL,
     "route": "layers groups group_id",
     "shortcut": "from activation alpha beta weights_type weights_normalization",
@@ -48,6 +48,9 @@ _KNOWN_EVERYWHERE = (
 
 
 def check_keys(section: Section) -> None:
+    """Refuse the keys of a cfg file's section that would change the result, and report what is ignored."""
+    for line, text in section.stray.items():
+        log.warning("%s:%d: %r is not a key=value, and is ignored, as Darknet does.", section.source, line, text[:60])
     refused = _REFUSED.get(section.kind, {}) | _REFUSED_EVERYWHERE
     known = {*_KNOWN.get(section.kind, "").split(), *_KNOWN_EVERYWHERE.split()}
     for key in section.options:

@@ -12,11 +12,12 @@ from torch import nn
 
 from yolort.console import log
 from yolort.errors import YolortError
-from yolort.files import StrPath, read_names, read_text
+from yolort.files import StrPath, read_names
 from yolort.models import builtin, heads
-from yolort.models.cfg import Section, parse_cfg, render_cfg
+from yolort.models.cfg import Section, read_cfg, render_cfg
 from yolort.models.checkpoint import is_checkpoint, read_checkpoint
 from yolort.models.darknet import Darknet, input_size
+from yolort.models.keys import check_keys
 from yolort.models.model import Model
 from yolort.models.published import PUBLISHED, download, is_published
 from yolort.models.runs import BEST
@@ -54,7 +55,11 @@ def load_model(
     if checkpoint:
         if weights and not is_checkpoint(Path(weights)):
             raise YolortError(f"{source}: a checkpoint has its own weights. Leave out --weights.")
+        if isinstance(source, Path) and is_checkpoint(source) and not source.samefile(checkpoint):
+            raise YolortError(f"{source} and {checkpoint} are two checkpoints. Pass only the one that you mean.")
         loaded = read_checkpoint(checkpoint)[0]
+        if not (isinstance(source, Path) and is_checkpoint(source)) and not _is_architecture_of(source, loaded):
+            raise YolortError(f"{checkpoint}: holds another network than {source}. Pass the checkpoint alone.")
         loaded.spec = replace(loaded.spec, names=_named(names, loaded.spec.classes) or loaded.spec.names)
     elif isinstance(source, str) and source not in builtin.BUILTIN:
         raise YolortError(f"{source}: has only a pretrained backbone. Train it with `yolort train --model {source}`.")
@@ -93,7 +98,9 @@ def start_model(
 
         started = timm_model(source, names, parse_size(size or 416), pretrained=weights is None)
     else:
-        started = _model(Darknet(heads.with_classes(_sections(source), len(names))).initialise(), tuple(names))
+        started = _model(
+            Darknet(heads.with_classes(_checked(_sections(source)), len(names))).initialise(), tuple(names)
+        )
     if weights and is_checkpoint(Path(weights)):
         trained = read_checkpoint(weights)[0]
     elif weights:
@@ -145,7 +152,24 @@ def _sections(source: str | Path, classes: int | None = None) -> list[Section]:
         raise YolortError(
             f"{source}: yolort does not load {source.suffix} files as models. Pass a .cfg or a checkpoint."
         )
-    return parse_cfg(read_text(source), str(source))
+    return read_cfg(source)
+
+
+def _checked(sections: list[Section]) -> list[Section]:
+    for section in sections:
+        check_keys(section)
+    return sections
+
+
+def _is_architecture_of(source: str | Path, trained: Model) -> bool:
+    """Whether a name or a cfg describes the network of a checkpoint. Training sets the classes, anchors and size."""
+    if isinstance(source, str) and source not in builtin.BUILTIN:
+        stated = trained.architecture or {}
+        return source.partition(".")[0] == f"{stated.get('family')}-{stated.get('backbone')}".partition(".")[0]
+    sections, network = _sections(source), trained.network
+    if not isinstance(network, Darknet) or [s.kind for s in sections] != [s.kind for s in network.sections]:
+        return False
+    return Darknet(heads.with_spec(sections, trained.spec)).outline() == network.outline()
 
 
 def _model(network: Darknet, names: tuple[str, ...]) -> Model:
@@ -196,7 +220,7 @@ def _default_names(source: str | Path, classes: int, of_tree: tuple[str, ...] | 
 
 
 def _import_darknet(source: str | Path, weights: StrPath | None, names: Names | None) -> Model:
-    sections = _sections(source, len(_listed(names)) if names else None)
+    sections = _checked(_sections(source, len(_listed(names)) if names else None))
     network = Darknet(sections)
     classes = heads.class_count(network)
     tree, tree_names = heads.cfg_tree(sections, classes) or (None, None)

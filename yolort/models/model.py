@@ -10,6 +10,8 @@ from yolort.errors import YolortError
 from yolort.models.darknet import Darknet
 from yolort.spec import Resize, Size, Spec, parse_size
 
+_STRIDES = 32, 64, 128  # of the coarsest head: nearly always the first
+
 
 class Model(nn.Module):
     """Takes RGB in [0, 1], [batch, 3, height, width], and returns the raw heads that its spec describes.
@@ -32,13 +34,29 @@ class Model(nn.Module):
     def with_input(self, size: Size | None = None, resize: Resize | None = None) -> "Model":
         """The same network, not a copy, with another input size or resize mode."""
         spec = replace(self.spec, size=parse_size(size or self.spec.size), resize=resize or self.spec.resize)
-        if isinstance(self.network, Darknet):
-            self.network.shapes(spec.size)
-        elif self.architecture and (spec.size[0] % 32 or spec.size[1] % 32):
-            raise YolortError(f"the size is {spec.size[0]}x{spec.size[1]}. Use sides divisible by 32.")
+        if fault := self._misfit(spec.size):
+            for stride in _STRIDES:
+                width, height = (-(-side // stride) * stride for side in spec.size)
+                if not self._misfit((width, height)):
+                    raise YolortError(
+                        "the size {}x{} does not fit this model, ".format(*spec.size)
+                        + f"whose sides must be divisible by {stride}. Use {width}x{height}."
+                    )
+            raise fault
         model = Model(self.network, spec, self.architecture)
         model.training = self.training
         return model
+
+    def _misfit(self, size: tuple[int, int]) -> YolortError | None:
+        """Why the network cannot take an input of this size."""
+        if isinstance(self.network, Darknet):
+            try:
+                self.network.shapes(size)
+            except YolortError as error:
+                return error
+        elif self.architecture and (size[0] % 32 or size[1] % 32):
+            return YolortError("a timm backbone needs sides divisible by 32.")
+        return None
 
     def head_shapes(self) -> list[tuple[int, int, int]]:
         """Channels, rows and columns of each head at the spec's size, checked against the spec."""

@@ -156,20 +156,30 @@ def _backbone(name: str, family: str, pretrained: bool) -> nn.Module:
 
 def _download(name: str, config: dict[str, Any]) -> str:
     """The safetensors file alone: timm's own loader would fall back on a pickle."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     if not (repository := config.get("hf_hub_id")):
         raise YolortError(f"the backbone {name} has no published weights. Choose another, or train from scratch.")
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    with contextlib.suppress(OSError, ValueError):
-        return huggingface_hub.hf_hub_download(repository, "model.safetensors", local_files_only=True)
     try:
-        return huggingface_hub.hf_hub_download(repository, "model.safetensors")
+        with _no_telemetry(huggingface_hub.constants):
+            with contextlib.suppress(OSError, ValueError):
+                return huggingface_hub.hf_hub_download(repository, "model.safetensors", local_files_only=True)
+            return huggingface_hub.hf_hub_download(repository, "model.safetensors")
     except Exception as error:  # the client's errors share no base class across its versions
         raise DownloadError(
             f"cannot download {repository} from Hugging Face ({type(error).__name__}). Check the network, or train a"
             " model that needs no download, such as --model yolov3-tiny."
         ) from error
+
+
+@contextlib.contextmanager
+def _no_telemetry(hub_constants: Any) -> Iterator[None]:
+    """Hugging Face's client has only this global switch, so the calling program gets its own setting back."""
+    before, hub_constants.HF_HUB_DISABLE_TELEMETRY = hub_constants.HF_HUB_DISABLE_TELEMETRY, True
+    try:
+        yield
+    finally:
+        hub_constants.HF_HUB_DISABLE_TELEMETRY = before
 
 
 @contextlib.contextmanager
