@@ -36,6 +36,7 @@ def weights(path):
 def test_learns_from_scratch(shapes, cfgs, kind, loss):
     run = train(shapes, cfgs[kind], epochs=40, loss=loss, lr=0.01, multi_scale=False, **CPU)
     assert run.scores["ap50"] > 0.5
+    assert run.learned
 
 
 @pytest.mark.gpu
@@ -102,6 +103,43 @@ def test_resumes_after_a_kill(shapes, cfgs):
     assert 0 < read_checkpoint("run/last.safetensors")[2]["position"]["progress"] < 1
     train(shapes, out="run", resume=True)
     assert [int(row["epoch"]) for row in rows("run")] == list(range(1, 13))
+
+
+@pytest.mark.parametrize("again", [{"resume": True}, {"resume": True, "out": "runs/cut"}, {"out": "runs/cut"}])
+def test_a_run_killed_before_its_first_checkpoint_starts_again(shapes, cfgs, monkeypatch, again):
+    options = {"model": cfgs["yolo"], "size": 64, "epochs": 2, "precision": "fp32"}
+
+    def killed(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Loop, "_save_last", killed)
+        with pytest.raises(KeyboardInterrupt):
+            train(shapes, out="runs/cut", **options)
+    run = train(shapes, device="cpu", **again, **({} if "resume" in again else options))
+    assert (run.folder, len(rows(run.folder)), load_model(run).spec.size) == (Path("runs/cut"), 2, (64, 64))
+
+
+def test_someone_elses_dataset_json_is_not_overwritten(shapes, cfgs):
+    Path("dataset.json").write_text('{"images": []}')
+    with pytest.raises(YolortError, match=r"already holds a dataset\.json"):
+        train(shapes, cfgs["yolo"], out=".")
+
+
+def test_a_run_that_learned_nothing_says_so(cli, shapes, cfgs):
+    outcome = cli("train", shapes, "--model", cfgs["yolo"], "--epochs", 1, "--lr", 1e-9, "--threads", 1)
+    assert "learned next to nothing in 12 steps" in outcome.err
+    assert "Next" not in outcome.out
+
+
+def test_a_cfgs_training_keys_are_honoured_or_reported(shapes, cfgs, caplog):
+    keys = "[net]\nflip=0\nhue=0\nsaturation=0.8\nexposure=3\nmosaic=0\nangle=7\n"
+    Path("hands.cfg").write_text(cfgs["yolo"].read_text().replace("[net]\n", keys))
+    first = train(shapes, "hands.cfg", epochs=1, mosaic=0.3, **CPU)
+    assert "not [net]'s exposure, mosaic, angle." in caplog.text
+    for run, mosaic in (first, 0.3), (train(shapes, first, epochs=1, **CPU), 0):
+        used = read_checkpoint(run.folder / "last.safetensors")[2]["settings"]
+        assert [used[key] for key in ("flip", "hue", "saturation", "exposure", "mosaic")] == [0, 0, 1.25, 1.3, mosaic]
 
 
 def test_a_full_disk_loses_no_checkpoint(shapes, cfgs, monkeypatch):
@@ -202,6 +240,7 @@ def test_two_processes_on_gloo_keep_the_same_weights(shapes, cfgs):
         (("--set", "multi_scale=off"), "multi_scale is 'off'"),
         (("--class-images", "more"), "needs a class tree"),
         (("--class-ratio", 2), "--class-images"),
+        (("--threads", 0), "threads is 0"),
         (("--resume",), "no last.safetensors"),
     ],
 )

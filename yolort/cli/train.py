@@ -3,6 +3,7 @@
 import json
 import shlex
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ import typer
 from yolort.cli.common import DeviceOption, JsonOption, check_json_file, report
 from yolort.errors import YolortError
 
-_DETECTOR = """{best}: AP {ap:.3f}, AP50 {ap50:.3f} on the validation images.
-Next: yolort build engine.plan --model {best}"""
-_CLASSIFIER = """{best}: top-1 {top1:.3f}, top-5 {top5:.3f} on the validation images.
-Next, at high resolution: yolort train DATA --model {best} --size 448 --epochs 10
+_DETECTOR = "{best}: AP {ap:.3f}, AP50 {ap50:.3f} on the validation images."
+_AFTER_DETECTOR = "Next: yolort build engine.plan --model {best}"
+_CLASSIFIER = "{best}: top-1 {top1:.3f}, top-5 {top5:.3f} on the validation images."
+_AFTER_CLASSIFIER = """Next, at high resolution: yolort train DATA --model {best} --size 448 --epochs 10
 Or as a detector's backbone: yolort train BOXES --model DETECTOR --weights {best}"""
+_AFTER_NOTHING = "The model learned next to nothing, and is not worth building."
 
 
 def command(
@@ -54,11 +56,15 @@ def command(
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting, such as mixup=0.5.")
     ] = None,
     workers: Annotated[int | None, typer.Option(min=0, help="Threads that prepare batches.")] = None,
+    threads: Annotated[
+        int | None, typer.Option(help="The most threads to compute on.", show_default="the cores that are free")
+    ] = None,
     device: DeviceOption = None,
     json_file: JsonOption = None,
 ) -> None:
     """Train a detector on labelled images, or a classifier (--model darknet19) to start one from."""
     started = time.monotonic()  # importing torch counts towards --minutes
+    from yolort.training.allocator import keep_freed_memory
     from yolort.training.train import Request, fulfil
 
     check_json_file(json_file, data, model, weights, tree, tree_map)
@@ -66,10 +72,13 @@ def command(
     named |= {"precision": precision, "seed": seed, "class_ratio": class_ratio}
     settings = dict(map(_setting, changes or [])) | {name: value for name, value in named.items() if value is not None}
     request = Request(data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images)
-    run = fulfil(request, started)
+    keep_freed_memory()
+    run = fulfil(replace(request, threads=threads), started)
     if run.scores:
-        text = (_DETECTOR if "ap" in run.scores else _CLASSIFIER).format(best=shlex.quote(str(run.best)), **run.scores)
-        report(json_file, {"folder": str(run.folder), "best": str(run.best), **run.scores}, text)
+        scores, after = (_DETECTOR, _AFTER_DETECTOR) if "ap" in run.scores else (_CLASSIFIER, _AFTER_CLASSIFIER)
+        text = f"{scores}\n{after if run.learned else _AFTER_NOTHING}"
+        result = {"folder": str(run.folder), "best": str(run.best), **run.scores, "learned": run.learned}
+        report(json_file, result, text.format(best=shlex.quote(str(run.best)), **run.scores))
 
 
 def _setting(text: str) -> tuple[str, Any]:

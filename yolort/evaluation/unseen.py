@@ -31,7 +31,7 @@ def record_training_images(run: Path, train: Split) -> None:
 def checkpoint_of(detector: Detector) -> Path | None:
     """The checkpoint that a plan was built from, which may be gone by now. None for other kinds of model."""
     try:
-        words = shlex.split(detector.description.command)
+        words = shlex.split(str(detector.description.command))
     except ValueError:  # a TensorRT engine keeps only the start of a long command
         return None
     options = dict(itertools.pairwise(words))

@@ -1,5 +1,7 @@
 """The task of naming a whole picture, which pretrains a detector's backbone."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -39,6 +41,9 @@ class Classification(Task):
 
     def validate(self, model: Model, images: int) -> dict[str, float]:
         return top_scores(model, self.validation(images), self.matched.of_model, self.recipe.batch)
+
+    def has_learned(self, scores: Mapping[str, float]) -> bool:
+        return scores["top1"] > 1 / self.spec.classes
 
     def labelled(self, order: Order) -> list[tuple[np.ndarray, Found]]:
         pixels, classes = self.batch(order)

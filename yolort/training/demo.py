@@ -17,6 +17,7 @@ from yolort.runtime.draw import draw
 from yolort.runtime.engine import Found
 from yolort.runtime.latency import bench
 from yolort.training import demo_scenes
+from yolort.training.allocator import keep_freed_memory
 from yolort.training.run import make_folder
 from yolort.training.sheets import SHEET_PICTURES, save_sheet
 from yolort.training.train import Request, fulfil
@@ -60,6 +61,7 @@ def demo(folder: StrPath | None = None, device: str | None = None, **length: flo
     log.info(f"[1/5] Generating labelled pictures in {root / 'shapes'}")
     data = demo_scenes.write_dataset(root / "shapes", IMAGES)
     log.info("[2/5] Training")
+    keep_freed_memory()
     write_text(cfg := root / "shapes.cfg", _cfg())
     settings = {"batch": 8, "lr": 0.01, "multi_scale": False} | (length or {"minutes": MINUTES})
     run = fulfil(

@@ -1,7 +1,7 @@
 """The task of finding boxes: batches, loss and validation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +27,7 @@ from yolort.training.task import Task
 
 SCALES = 320 / 416, 608 / 416  # Darknet's range of sizes
 STEPS_AT_A_SIZE = 10
+LEAST_AP50 = 0.05  # boxes placed at random can reach a few hundredths
 
 
 def training_sizes(size: tuple[int, int], stride: int = STRIDE) -> list[tuple[int, int]]:
@@ -105,6 +106,9 @@ class Detection(Task):
             found.append(one._replace(class_id=self.matched.of_model[one.class_id]))
         scores = average_precision(samples, found)
         return {name: scores[name] for name in self.scores}
+
+    def has_learned(self, scores: Mapping[str, float]) -> bool:
+        return scores["ap50"] >= LEAST_AP50
 
     def labelled(self, order: Order) -> list[tuple[np.ndarray, Found]]:
         return [

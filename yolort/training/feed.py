@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
@@ -24,6 +23,11 @@ class Order(NamedTuple):
     random: np.random.Generator
 
 
+def default_workers(device: torch.device, cores: int) -> int:
+    """On a CPU the network wants every core, and a batch is quick beside it."""
+    return min(8, cores) if device.type == "cuda" else 0
+
+
 class Feed:
     def __init__(
         self,
@@ -31,13 +35,11 @@ class Feed:
         images: int,
         recipe: Recipe,
         world: World,
-        workers: int | None,
+        workers: int,
     ) -> None:
         self._make, self._images, self._recipe, self._world = make, images, recipe, world
         self.steps_per_epoch = -(-images // (recipe.batch * world.size))
-        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        # On a CPU the network wants every core, and a batch is quick beside it.
-        self._workers = (min(8, cores) if world.device.type == "cuda" else 0) if workers is None else workers
+        self._workers = workers
         self._pool = ThreadPoolExecutor(max(1, self._workers), "yolort-feed")
         self._ahead: collections.deque[Future[tuple[Tensor, ...]]] = collections.deque()
         self._shuffled = functools.lru_cache(2)(self._shuffle)

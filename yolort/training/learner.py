@@ -1,9 +1,7 @@
 """The weights in training: the optimiser, mixed precision, freezing and the moving average."""
 
 import copy
-import ctypes
 import itertools
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -27,14 +25,6 @@ def choose_precision(precision: str, device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-
-
-def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system at once, and faulting them back in takes a quarter of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
 def stem_parameters(model: Model, stride: int) -> set[nn.Parameter]:
@@ -61,8 +51,6 @@ class Learner:
     def __init__(self, model: Model, recipe: Recipe, world: World) -> None:
         self.model, self.recipe, self.world = model, recipe, world
         self.precision = choose_precision(recipe.precision, world.device)
-        if world.device.type == "cpu":
-            keep_freed_memory()
         self._stem = stem_parameters(model, recipe.frozen_stride) if recipe.frozen_stride else set()
         model.to(world.device, memory_format=torch.channels_last).requires_grad_(True)  # type: ignore[call-overload]
         self.average = copy.deepcopy(model).eval().requires_grad_(False)

@@ -41,7 +41,7 @@ class Loop:
         self._step_seconds = self._save_seconds = 0.0
         self._validation_seconds: float | None = None
 
-    def run(self, workers: int | None = None) -> None:
+    def run(self, workers: int) -> None:
         feed = Feed(self.task.batch, self.task.training_images, self.recipe, self.world, workers)
         with contextlib.ExitStack() as stack:
             stack.callback(feed.close)
@@ -71,7 +71,7 @@ class Loop:
         at, began = self.position, self.clock()
         seen = at.step * self.recipe.batch * self.world.size
         loss = functools.partial(self.task.loss, batch=feed.take(at.step, at.progress), seen=seen)
-        torch.manual_seed(hash((self.recipe.seed, at.step, self.world.rank)))  # for dropout, also after resuming
+        self.world.seed(hash((self.recipe.seed, at.step, self.world.rank)))  # for dropout, also after resuming
         self._losses.append(self.learner.step(loss, at.step, at.progress))
         at.step += 1
         spent = self.clock() - began

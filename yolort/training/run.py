@@ -4,6 +4,7 @@ import contextlib
 import csv
 import importlib.util
 import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,22 +12,35 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from yolort import limits
 from yolort.errors import YolortError
 from yolort.evaluation.plots import Chart, save_charts
 from yolort.evaluation.unseen import TRAINED_ON
-from yolort.files import StrPath, read_text, write_text
+from yolort.files import StrPath, files_under, read_text, write_text
 from yolort.models.runs import BEST, RUNS, in_runs
 
-LAST, METRICS = "last.safetensors", "metrics.csv"
-_OUTPUTS = BEST, LAST, METRICS, "curves.png", "dataset.json", "batch.jpg", "predictions.jpg", TRAINED_ON
+LAST, METRICS, REPORT = "last.safetensors", "metrics.csv", "dataset.json"
+_BEFORE_FIRST_CHECKPOINT = REPORT, TRAINED_ON
+_OUTPUTS = BEST, METRICS, "curves.png", "batch.jpg", "predictions.jpg", *_BEFORE_FIRST_CHECKPOINT
 _POSITION = "epoch", "step", "seconds", "lr"
 
 
 def refuse_used(folder: StrPath) -> None:
-    if used := [name for name in _OUTPUTS if (Path(folder) / name).exists()]:
-        raise YolortError(
-            f"{folder}: already holds a run's {used[0]}. Continue it with --resume, or choose another --out."
-        )
+    """A run that was killed before its first checkpoint does not count: nothing of it can be lost."""
+    if (Path(folder) / LAST).exists():
+        raise YolortError(f"{folder}: already holds a run. Continue it with --resume, or choose another --out.")
+    replaceable = _BEFORE_FIRST_CHECKPOINT if first_options(Path(folder)) is not None else ()
+    if used := [name for name in _OUTPUTS if name not in replaceable and (Path(folder) / name).exists()]:
+        raise YolortError(f"{folder}: already holds a {used[0]}, which a run would overwrite. Choose another --out.")
+
+
+def first_options(folder: Path) -> dict[str, Any] | None:
+    """The model, weights, size and settings that a run was begun with. None unless `folder` has a run's report."""
+    try:
+        report = json.loads(read_text(folder / REPORT, limits.ANNOTATION_BYTES))
+        return dict(report.get("options", {})) if "split" in report["train"] else None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
 
 
 def new_folder(out: StrPath | None, data: Path) -> Path:
@@ -51,11 +65,19 @@ def make_folder(path: Path, numbered: bool = False) -> Path:
 
 
 def folder_to_resume(out: StrPath | None) -> Path:
-    """`out`, or the run that was saved last."""
-    found = [Path(out) / LAST] if out is not None else in_runs(LAST)
-    if not found or not found[0].is_file():
-        raise YolortError(f"{out or RUNS}: there is no {LAST} to resume from. Give the run's folder as --out.")
-    return max(found, key=lambda path: path.stat().st_mtime).parent
+    """`out`, or the run that was written to last. It may have been killed before its first checkpoint."""
+    if out is None:
+        begun = [path for path in in_runs(REPORT) if not path.with_name(METRICS).exists()]
+        if found := in_runs(LAST) + [path for path in begun if first_options(path.parent) is not None]:
+            return max(found, key=lambda path: path.stat().st_mtime).parent
+    else:
+        is_empty = (folder := Path(out)).is_dir() and not any(files_under(folder))
+        if is_empty or (folder / LAST).is_file() or first_options(folder) is not None:
+            return folder
+    raise YolortError(
+        f"{out or RUNS}: there is no {LAST} to resume from. Give the run's folder as --out,"
+        " or leave out --resume to start a run."
+    )
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """What the loop trains for. Detection and classification differ only in their batches, loss and scores."""
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +53,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def validate(self, model: Model, images: int) -> dict[str, float]:
         """Score `model` on so many validation images, the same ones each time."""
+
+    @abc.abstractmethod
+    def has_learned(self, scores: Mapping[str, float]) -> bool:
+        """Whether these validation scores are clearly better than guessing."""
 
     @abc.abstractmethod
     def labelled(self, order: Order) -> list[tuple[np.ndarray, Found]]:

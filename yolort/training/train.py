@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from yolort.errors import YolortError
 from yolort.evaluation.unseen import record_training_images
 from yolort.files import StrPath, write_json
 from yolort.models.checkpoint import read_checkpoint
+from yolort.models.darknet import Darknet
 from yolort.models.load import is_classifier
 from yolort.models.model import Model
 from yolort.models.runs import BEST, remember_run
@@ -22,13 +24,16 @@ from yolort.spec import Size, parse_size
 from yolort.training import run
 from yolort.training.classification import Classification
 from yolort.training.detection import Detection
+from yolort.training.feed import default_workers
 from yolort.training.learner import Learner
 from yolort.training.loop import Loop
 from yolort.training.material import Material, gather, on_tree
+from yolort.training.net_keys import limited_by_cfg
 from yolort.training.recipe import ClassifierRecipe, DetectionRecipe
 from yolort.training.schedule import Clock, Position
 from yolort.training.start import start
 from yolort.training.task import Task
+from yolort.training.threads import core_share, limited_threads
 from yolort.training.world import World, joined
 
 
@@ -39,6 +44,7 @@ class Trained:
     folder: Path
     best: Path
     scores: dict[str, float]
+    learned: bool = True  # false where the scores are no better than guessing
 
     def __fspath__(self) -> str:
         """So that it can be handed to `build` and `load_model`."""
@@ -63,6 +69,7 @@ class Request:
     tree: StrPath | None = None
     tree_map: StrPath | None = None
     class_images: StrPath | None = None
+    threads: int | None = None
     remember: bool = True  # whether a bare `yolort build` may take this run
 
 
@@ -76,6 +83,7 @@ def train(
     resume: bool = False,
     device: str | None = None,
     workers: int | None = None,
+    threads: int | None = None,
     tree: StrPath | None = None,
     tree_map: StrPath | None = None,
     class_images: StrPath | None = None,
@@ -90,20 +98,23 @@ def train(
         out: the run's folder. By default a new one under runs/.
         resume: continue the run in `out`, or the latest under runs/, with its own settings.
         workers: threads that prepare batches.
+        threads: the most threads to compute on. By default the usable cores; fewer while other programs are busy.
         tree: a class hierarchy, as an indented outline or in Darknet's form.
         tree_map: for each class of `data`, a line with its number or name in the tree. By default names are matched.
         class_images: a folder with a folder for each class, whose images train the tree's classes without boxes.
         settings: `epochs` or `minutes`, and anything else that `Recipe.from_settings` takes.
     """
     request = Request(data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images)
-    return fulfil(request, time.monotonic())
+    return fulfil(replace(request, threads=threads), time.monotonic())
 
 
 def fulfil(request: Request, started: float) -> Trained:
     """`started` is when a time budget began, on the monotonic clock."""
     with joined(request.device) as world, _one_voice(world), contextlib.ExitStack() as stack:
+        threads = stack.enter_context(limited_threads(request.threads))
+        if request.resume and not ((folder := run.folder_to_resume(request.out)) / run.LAST).is_file():
+            request = _started_again(request, folder)
         if request.resume:
-            folder = run.folder_to_resume(request.out)
             model, tensors, record = _saved_run(folder, request, world)
             recipe, position = _recipe(not model.spec.heads, record["settings"]), Position(**record["position"])
             material = _material(request, recipe)
@@ -118,8 +129,11 @@ def fulfil(request: Request, started: float) -> Trained:
             classifies = bool(request.model or request.weights) and is_classifier(request.model, request.weights)
             recipe, position = _recipe(classifies, request.settings), Position()
             material = _material(request, recipe)
-            torch.manual_seed(recipe.seed)
+            world.seed(recipe.seed)
             model, recipe, name = start(request.model, request.weights, request.size, material, recipe, world.device)
+            if isinstance(model.network, Darknet):
+                amounts = limited_by_cfg(recipe.augmentation, model.network.sections[0], request.settings, name)
+                recipe = replace(recipe, augmentation=amounts)
             record = {"model": name, "settings": recipe.settings(), "data": material.digest(), "processes": world.size}
         task, learner = _task(model, material, recipe), Learner(model, recipe, world)
         if request.resume:
@@ -128,25 +142,52 @@ def fulfil(request: Request, started: float) -> Trained:
         else:
             folder = Path(world.decide(lambda: str(run.new_folder(request.out, material.path))))
         loop = Loop(task, learner, folder, position, Clock(started, position.seconds), record)
+        workers = (
+            default_workers(world.device, core_share(request.threads)) if request.workers is None else request.workers
+        )
+        if world.device.type == "cpu":
+            threads.follow(learner.model, learner.average)
         if not world.leads:
-            loop.run(request.workers)
+            loop.run(workers)
             return Trained(folder, folder / BEST, {})
         stack.enter_context(run.locked(folder))
         if not request.resume:
             run.refuse_used(folder)
         if request.remember and model.spec.heads:
             _remember(folder)
-        record_training_images(folder, material.train)
         _describe(folder, record["model"], learner)
-        _write_dataset_report(folder, material, task)
+        options = (run.first_options(folder) or {}) if request.resume else _options(request)
+        _write_dataset_report(folder, material, task, options)
+        record_training_images(folder, material.train)
         try:
-            loop.run(request.workers)
+            loop.run(workers)
         except torch.OutOfMemoryError as error:
             raise YolortError(
                 f"{folder}: a batch of {recipe.batch} does not fit in the GPU's memory. Lower --batch."
             ) from error
-        _write_dataset_report(folder, material, task)
-        return Trained(folder, folder / BEST, position.best or {})
+        _write_dataset_report(folder, material, task, options)
+        assert position.best
+        if not (learned := task.has_learned(position.best)):
+            log.warning(
+                f"{folder}: the model learned next to nothing in {position.step:,} steps."
+                " Train for longer or from pretrained weights, and check the labels in batch.jpg."
+            )
+        return Trained(folder, folder / BEST, position.best, learned)
+
+
+def _options(request: Request) -> dict[str, Any]:
+    """What a run needs to start again, if it is killed before its first checkpoint."""
+    paths = {name: os.fspath(path) for name in ("model", "weights") if (path := getattr(request, name))}
+    return paths | {"size": request.size and parse_size(request.size), "settings": dict(request.settings)}
+
+
+def _started_again(request: Request, folder: Path) -> Request:
+    log.info(f"{folder}: has no checkpoint yet, so the run starts again.")
+    first = run.first_options(folder) or {}
+    options: dict[str, Any] = {name: getattr(request, name) or first.get(name) for name in ("model", "weights", "size")}
+    return replace(
+        request, resume=False, out=folder, settings=first.get("settings", {}) | dict(request.settings), **options
+    )
 
 
 @contextlib.contextmanager
@@ -214,9 +255,9 @@ def _describe(folder: Path, name: str, learner: Learner) -> None:
     log.info(f"The run's folder is {folder}")
 
 
-def _write_dataset_report(folder: Path, material: Material, task: Task) -> None:
+def _write_dataset_report(folder: Path, material: Material, task: Task, options: dict[str, Any]) -> None:
     parts = ("train", material.train, task.pictures.notes), ("val", material.val, task.damaged)
     report: dict[str, Any] = {name: replace(split, notes=split.notes + later).to_json() for name, split, later in parts}
     report |= {"class_only": material.class_only.to_json()} if material.class_only else {}
     report["unused"] = [note._asdict() for note in material.unused]
-    write_json(folder / "dataset.json", report)
+    write_json(folder / run.REPORT, report | {"options": options})

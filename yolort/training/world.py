@@ -43,6 +43,12 @@ class World:
             text = bytes(tensor.tolist()).rstrip(b"\0")
         return os.fsdecode(text)
 
+    def seed(self, seed: int) -> None:
+        """Seed the generators that `joined` puts back, and not those of other GPUs."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
     def wrap(self, module: torch.nn.Module) -> torch.nn.Module:
         """`module`, with its gradients averaged over the processes."""
         return module if self.size == 1 else torch.nn.parallel.DistributedDataParallel(module)
@@ -50,9 +56,14 @@ class World:
 
 @contextlib.contextmanager
 def joined(device: str | None) -> Iterator[World]:
+    """The world of this process. Torch's device and random state are put back afterwards."""
     size = int(os.environ.get("WORLD_SIZE", 1))
     chosen = torch_device(device, int(os.environ.get("LOCAL_RANK", 0)))
-    with torch.cuda.device(chosen) if chosen.type == "cuda" else contextlib.nullcontext():
+    gpus = [chosen] if chosen.type == "cuda" else []
+    with (
+        torch.cuda.device(chosen) if gpus else contextlib.nullcontext(),
+        torch.random.fork_rng(gpus, device_type="cuda"),
+    ):
         if size == 1:
             yield World(chosen)
             return
