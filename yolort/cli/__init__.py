@@ -1,16 +1,15 @@
 """The `yolort` command: a thin layer on the API, one module a command. Heavy imports stay inside the commands."""
 
 import importlib
-import io
-import logging
 import sys
 from typing import Annotated
 
 import typer
 
 import yolort
-from yolort.console import log
+from yolort.cli.terminal import Commands, checked_stdout, logging_to_stderr, print_error
 from yolort.errors import YolortError
+from yolort.urls import redact_exception
 
 COMMANDS = ("demo", "train", "anchors", "build", "detect", "val", "verify", "bench", "info", "export", "doctor")
 
@@ -30,25 +29,20 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, callback=_root)
+    app = typer.Typer(
+        cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, callback=_root
+    )
     for name in COMMANDS:
         app.command(name)(importlib.import_module(f"yolort.cli.{name}").command)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # class names and paths may be in any script
-    handler = logging.StreamHandler()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
     try:
-        app(arguments, prog_name="yolort")
+        with logging_to_stderr(), checked_stdout():
+            app(arguments, prog_name="yolort")
     except YolortError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print_error(str(error))
         sys.exit(1)
-    except OSError as error:
-        if error.filename is None:
+    except Exception as error:
+        redact_exception(error)
+        if not isinstance(error, OSError) or error.filename is None:
             raise
-        print(f"error: {YolortError(f'{error.filename}: {error.strerror}. Check the path.')}", file=sys.stderr)
+        print_error(f"{error.filename}: {error.strerror}. Check the path.")
         sys.exit(1)
-    finally:
-        log.removeHandler(handler)
-        log.propagate = True
