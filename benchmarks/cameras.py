@@ -25,13 +25,16 @@ def find_mediamtx() -> str | None:
 
 
 @contextlib.contextmanager
-def rtsp_server(folder: Path, password: str) -> Iterator[str]:
-    """mediamtx with one listener, on loopback. Yields its URL with the user and password."""
+def rtsp_server(folder: Path, password: str, transport: str = "tcp") -> Iterator[str]:
+    """mediamtx on loopback, taking only `transport`. Yields its URL with the user and password."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     user = {"user": "camera", "pass": password, "permissions": [{"action": "publish"}, {"action": "read"}]}
     config: dict[str, Any] = dict.fromkeys("api metrics pprof playback rtmp hls webrtc srt".split(), False)
-    config |= {"rtspAddress": f"127.0.0.1:{port}", "rtspTransports": ["tcp"], "logLevel": "error"}
+    config |= {"rtspAddress": f"127.0.0.1:{port}", "rtspTransports": [transport], "logLevel": "error"}
+    if transport == "udp":
+        rtp = port // 2 * 2  # RTP takes an even port, and RTCP the next
+        config |= {"rtpAddress": f"127.0.0.1:{rtp}", "rtcpAddress": f"127.0.0.1:{rtp + 1}"}
     config |= {"authInternalUsers": [user], "paths": {"all_others": {}}}
     (folder / "mediamtx.yml").write_text(json.dumps(config))
     server = subprocess.Popen([str(find_mediamtx()), "mediamtx.yml"], cwd=folder)
@@ -71,8 +74,8 @@ def number_of(result: Any) -> int:
 class Camera:
     """Publishes a numbered clip in real time, over and over, for ten minutes at most."""
 
-    def __init__(self, clip: Path, url: str) -> None:
-        self._clip, self.url = clip, url
+    def __init__(self, clip: Path, url: str, transport: str = "tcp") -> None:
+        self._clip, self.url, self._transport = clip, url, transport
         self.sent_at: dict[int, float] = {}
 
     def start(self) -> None:
@@ -87,7 +90,7 @@ class Camera:
     def _publish(self) -> None:
         import av
 
-        options = {"rtsp_transport": "tcp"}
+        options = {"rtsp_transport": self._transport}
         with av.open(str(self._clip)) as clip, av.open(self.url, "w", "rtsp", container_options=options) as server:
             stream = server.add_stream_from_template(clip.streams.video[0])
             packets = [(bytes(packet), packet.is_keyframe) for packet in clip.demux() if packet.size]

@@ -5,8 +5,10 @@ import time
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from yolort import YolortError
 from yolort.images import builtin_pictures, read_rgb
 
 
@@ -17,7 +19,17 @@ def moving(count, size=(96, 64)):
 
 
 def write_clip(
-    path, frames, *, codec="libx264", pix_fmt="yuv420p", times=None, audio=None, tags=None, turn=None, **mux
+    path,
+    frames,
+    *,
+    codec="libx264",
+    pix_fmt="yuv420p",
+    times=None,
+    audio=None,
+    tags=None,
+    turn=None,
+    aspect=None,
+    **mux,
 ):
     """25 frames a second unless `times` are given. `tags` are FFmpeg's colour space and range; `audio` is a codec."""
     import av
@@ -30,6 +42,8 @@ def write_clip(
         if tags:
             video.codec_context.colorspace, video.codec_context.color_range = tags
             colour = {"dst_colorspace": {1: "itu709", 6: "itu601", 9: "bt2020"}[tags[0]], "dst_color_range": tags[1]}
+        if aspect:
+            video.codec_context.sample_aspect_ratio = aspect
         if turn:
             video.set_display_rotation(*turn)
         sound = audio and container.add_stream(audio, 16000, layout="mono")
@@ -54,6 +68,14 @@ def read_clip(path):
     with av.open(f"file:{path}") as container:
         frames = list(container.decode(video=0))
         return [frame.time for frame in frames], [frame.to_ndarray(format="bgr24") for frame in frames]
+
+
+def until_error(stream):
+    """A stream's results, and the message of the error that follows them."""
+    results = []
+    with pytest.raises(YolortError) as caught:
+        results.extend(stream)
+    return results, str(caught.value)
 
 
 def difference(a, b):

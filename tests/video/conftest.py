@@ -19,6 +19,11 @@ def clip(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(autouse=True)
 def no_thread_is_left():
     from video.clips import stream_threads, wait_for
 

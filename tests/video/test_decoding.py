@@ -1,23 +1,22 @@
 """What comes out of a file: its pixels, its times, and the error when it is broken."""
 
+import io
 import re
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from video.clips import difference, moving, read_clip, write_clip
+from PIL import Image
+from video.clips import difference, moving, read_clip, until_error, write_clip
 
-from yolort import YolortError
+from yolort import Detector
+from yolort.images import read_rgb
 
 av = pytest.importorskip("av")
 
 BARS = np.repeat(np.array([[(30, 30, 220), (30, 220, 30), (220, 30, 30), (240, 240, 240)]] * 32, np.uint8), 32, 1)
-
-
-def until_error(stream):
-    results = []
-    with pytest.raises(YolortError) as caught:
-        results.extend(stream)
-    return results, str(caught.value)
 
 
 @pytest.mark.parametrize("tags", [None, (6, 1), (6, 2), (1, 1), (1, 2), (9, 1)])
@@ -59,6 +58,69 @@ def test_rotation(detector, tmp_path, size, degrees, mirrored):
     wanted = np.rot90(plain.frame, degrees // 90)[:, :: -1 if mirrored else 1]
     assert np.array_equal(turned.frame, wanted)
     assert turned.detections.to_json() == detector(wanted).to_json() != []
+
+
+@pytest.mark.parametrize("degrees", [0, 90])
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p", "yuv420p10le", "yuv444p"])
+@pytest.mark.parametrize(("stored", "aspect"), [(64, Fraction(2)), (192, Fraction(2, 3))])
+def test_pixels_that_are_not_square(detector, tmp_path, stored, aspect, pix_fmt, degrees):
+    squeezed = np.array(Image.fromarray(BARS).resize((stored, 32), Image.Resampling.NEAREST))
+    tags = (1, 2 if "j" in pix_fmt else 1)
+    path = write_clip(tmp_path / "a.mp4", [squeezed], pix_fmt=pix_fmt, aspect=aspect, turn=(degrees,), tags=tags)
+    (result,) = detector.stream(path)
+    frame = np.rot90(result.frame, -degrees // 90)
+    assert frame.shape == BARS.shape
+    assert np.abs(frame[16, 16::32].astype(int) - BARS[16, 16::32]).max() <= 4
+    assert result.detections.to_json() == detector(result.frame).to_json()
+
+
+def test_the_shape_of_the_pixels_changes_where_two_recordings_are_joined(detector, tmp_path):
+    parts = [write_clip(tmp_path / "part.ts", moving(35), aspect=Fraction(k)).read_bytes() for k in (1, 2)]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    widths = [result.pixels.size[0] for result in detector.stream(path)]
+    assert (widths[:30], widths[40:]) == ([96] * 30, [192] * 30)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv"])
+def test_a_video_over_the_pixel_limit(detector, tmp_path, monkeypatch, name):
+    path = write_clip(tmp_path / name, moving(3))
+    monkeypatch.setattr("yolort.limits.IMAGE_PIXELS", 6000)
+    results, message = until_error(detector.stream(path))
+    assert not results
+    assert f"{name}: a frame's number of pixels is 6,144, over the limit of 6,000" in message
+
+
+@pytest.mark.parametrize("name", ["photo", "photo.mp4", "photo.dat", "photo.gif"])
+@pytest.mark.parametrize("kind", ["JPEG", "MPO", "AVIF", "PNG"])
+def test_a_still_picture_is_read_as_one_whatever_its_name(detector, tmp_path, kind, name):
+    first, second = map(Image.fromarray, moving(2))
+    first.save(tmp_path / name, kind, **({"save_all": True, "append_images": [second]} if kind == "MPO" else {}))
+    for source in tmp_path / name, tmp_path:
+        (result,) = detector.stream(source)
+        assert np.array_equal(result.frame[..., ::-1], read_rgb(tmp_path / name))
+
+
+def test_a_damaged_avif_is_not_tried_as_a_video(detector, tmp_path):
+    Image.fromarray(moving(1)[0]).save(file := io.BytesIO(), "AVIF")
+    (tmp_path / "photo").write_bytes(file.getvalue()[:200])
+    assert "not a readable image" in until_error(detector.stream(tmp_path / "photo"))[1]
+
+
+def test_jpegs_back_to_back_are_a_video(detector, tmp_path):
+    path = write_clip(tmp_path / "a.mjpeg", moving(7), codec="mjpeg", pix_fmt="yuvj420p")
+    assert len(list(detector.stream(path))) == 7
+    assert len(list(detector.stream(path.rename(tmp_path / "recording")))) == 7
+
+
+@pytest.mark.parametrize(("threads", "videos", "each"), [(1, 1, 1), (3, 1, 3), (4, 2, 2), (1, 2, 1)])
+def test_decoders_share_the_detectors_threads(tiny_plan, clip, monkeypatch, threads, videos, each):
+    from yolort.video.decode import Video
+
+    counts, close = [], Video.close
+    monkeypatch.setattr(Video, "close", lambda video: counts.append(video._video.thread_count) or close(video))
+    with Detector(tiny_plan, threads=threads) as detector:
+        list(detector.stream([clip] * videos))
+    assert counts == [each] * videos
 
 
 def test_variable_frame_rate(detector, tmp_path):
@@ -134,6 +196,29 @@ def test_a_name_is_only_a_name(detector, clip, tmp_path, monkeypatch, name):
     assert [result.source for result in detector.stream(name)] == [name] * 40
 
 
+def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip, monkeypatch, caplog):
+    from yolort.video import nvdec
+    from yolort.video.decode import Video
+    from yolort.video.sources import Source
+    from yolort.video.timeline import Timeline
+
+    def missing(name):
+        raise OSError(name)
+
+    def decode(_):
+        video = Video(Source("file", "clip", clip), {"file": str(clip)}, gpu=0, threads=5)
+        return sum(map(bool, video.frames(Timeline(), False))), video._video.thread_count
+
+    monkeypatch.setattr(nvdec, "_make_current", lambda gpu: None)
+    monkeypatch.setattr(nvdec, "hwdevices_available", lambda: ["cuda"])
+    monkeypatch.setattr(nvdec, "ctypes", SimpleNamespace(CDLL=missing))
+    nvdec.reaches.cache_clear()
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(decode, range(3))) == [(40, 5)] * 3
+    nvdec.reaches.cache_clear()
+    assert caplog.text.count("libnvcuvid is missing") == 1
+
+
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
     from yolort.runtime.hardware import driver_cuda_version
     from yolort.video import nvdec
@@ -144,3 +229,9 @@ def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
     nvdec.reaches.cache_clear()
     assert not nvdec.reaches(0)
     assert "decoding on the CPU" in caplog.text
+
+
+@pytest.mark.parametrize("version", ["18.1.0", "19.1.0"])
+def test_a_pyav_that_does_not_work_is_named(detector, clip, monkeypatch, version):
+    monkeypatch.setattr(av, "__version__", version)
+    assert f"this is {version}. Run: pip install 'av>=18.1.1,<19'" in until_error(detector.stream(clip))[1]

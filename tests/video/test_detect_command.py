@@ -1,11 +1,15 @@
 """`yolort detect`, and what it saves."""
 
+import contextlib
+import dataclasses
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -82,6 +86,9 @@ def test_options(detect, detector, arguments, options):
         (["--subset", "bee"], "class tree"),
         (["--tree-conf", 2], "from 0 to 1"),
         (["--save", "photos/a.png"], "takes a folder"),
+        (["--save", "out.jpg"], "--save takes a folder"),
+        (["--save", "out.MP4"], "Use --save out"),
+        (["--threads", 0], "threads"),
         (["--save", "photos"], "searched for inputs"),
         (["--json", "photos/../photos/a.png"], "is an input"),
         (["--json", "other.jpg"], "named like an image"),
@@ -189,7 +196,9 @@ def test_a_saved_video_has_the_boxes_the_timing_and_the_same_sound(detect, detec
         assert (video.codec_context.name, video.pix_fmt, video.average_rate) == ("h264", "yuv420p", 25)
 
 
-@pytest.mark.parametrize(("name", "audio"), [("a.avi", "pcm_mulaw"), ("a.mkv", "pcm_s16le"), ("a.ts", "aac")])
+@pytest.mark.parametrize(
+    ("name", "audio"), [("a.avi", "pcm_mulaw"), ("a.mkv", "pcm_s16le"), ("a.ts", "aac"), ("a.mkv", "mp3")]
+)
 def test_sound_from_other_containers(detect, tmp_path, name, audio):
     assert detect(write_clip(tmp_path / name, moving(50), audio=audio), "--save", "out").code == 0
     with av.open(str(tmp_path / "out/a.mp4")) as container:
@@ -243,6 +252,114 @@ def test_ctrl_c_between_encoding_and_storing_loses_no_frame(tmp_path):
     assert read_clip(tmp_path / "a.mp4")[0] == pytest.approx(np.arange(80) / 25)
 
 
+@contextlib.contextmanager
+def disk_full_at(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.bmp", "a.tif", "a.png"])
+def test_a_picture_on_a_full_disk_is_an_error_and_no_file(detect, tmp_path, name):
+    Image.fromarray(moving(1, (320, 240))[0]).save(name)
+    with disk_full_at(4096):
+        outcome = detect(name, "--save", "out")
+    assert (outcome.code, f"out/{name}: cannot write it" in outcome.err, "saved" in outcome.err) == (1, True, False)
+    assert files_in(tmp_path) == [name]
+
+
+def test_a_video_on_a_full_disk_plays_as_far_as_it_fits(detect, tmp_path):
+    write_clip(tmp_path / "a.mp4", moving(100), audio="aac")
+    arguments = "a.mp4", "--threads", 1, "--save"
+    assert detect(*arguments, "whole").code == 0
+    size, whole = (tmp_path / "whole/a.mp4").stat().st_size, read_clip(tmp_path / "whole/a.mp4")[1]
+    for room, least in (size // 2, 25), (size - 200, 75):  # the second fills up within the index
+        with disk_full_at(room):
+            outcome = detect(*arguments, room)
+        assert (outcome.code, "a.mp4: cannot write it" in outcome.err) == (1, True)
+        frames = read_clip(tmp_path / f"{room}/a.mp4")[1]
+        assert len(frames) >= least
+        assert np.array_equal(frames, whole[: len(frames)])
+    for room in 100, 2000:
+        with disk_full_at(room):
+            assert detect(*arguments, room).code == 1
+        assert not files_in(tmp_path / str(room))
+
+
+def test_a_video_grows_though_its_sound_has_stopped(detector, tmp_path):
+    from yolort.video.sound import Sound
+    from yolort.video.sources import Source
+    from yolort.video.writer import VideoWriter
+
+    with av.open(str(write_clip(tmp_path / "a.mp4", moving(2), audio="aac"))) as container:
+        source = Source("file", "a.mp4", None, sound=Sound(container.streams.audio[0], live=False))
+    with VideoWriter(tmp_path / "out.mp4", source) as writer:
+        for index, frame in enumerate(moving(75)):
+            writer.write(frame, index / 25)
+        assert len(read_clip(tmp_path / "out.mp4")[0]) >= 50
+
+
+def test_threads_reach_the_detector_and_the_encoder(detect, clip, tmp_path, monkeypatch):
+    from yolort.video.stream import Stream
+
+    seen, init = [], Stream.__init__
+    monkeypatch.setattr(
+        Stream, "__init__", lambda *given, **more: seen.append(given[1].threads) or init(*given, **more)
+    )
+    assert detect(clip, "--threads", 1, "--save", "out").code == 0
+    assert seen == [1]
+    assert b" threads=1 " in (tmp_path / "out/clip.mp4").read_bytes()  # x264 records its settings
+
+
+def test_a_videos_summary_counts_frames_and_not_objects(detect, detector, clip):
+    counts = [len(result.detections) for result in detector.stream(clip, classes="bee")]
+    summary = f"40 frames: bee in {sum(map(bool, counts))} of them (up to {max(counts)} at once)"
+    assert detect(clip, "--classes", "bee").out == f"{clip}: {summary}\n"
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_a_result_that_was_cut_is_reported_once(detect, detector, clip, monkeypatch, truncated):
+    found = dataclasses.replace(detector(moving(1)[0]), truncated=truncated)
+    monkeypatch.setattr(type(detector), "detect", lambda *_: [found])
+    assert detect(clip).err.count("--max-det") == truncated
+
+
+@pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "a\x1b[2J\x9bb"])
+def test_odd_file_names_stay_text(detect, clip, tmp_path, name):
+    sources = [shutil.copy(builtin_pictures()[0], f"{name}.jpg"), shutil.copy(clip, f"{name}.mp4")]
+    outcome = detect(*sources, f"{name}.png", "--json", f"{name}.jsonl", "--save", name, "--max-det", 1)
+    assert {line["source"] for line in lines((tmp_path / f"{name}.jsonl").read_text())} == set(sources)
+    assert files_in(tmp_path / name) == sources
+    assert ".png: " in outcome.err
+    assert len(outcome.out.splitlines()) == 2
+    for shown in outcome.out, outcome.err, detect(*sources, f"--{name}").err:
+        assert shown.replace("\n", "").isprintable()
+
+
+def test_escape_codes_in_class_names_stay_text(detect, monkeypatch):
+    from yolort import Detections, Detector
+
+    found = Detections(np.ones((1, 4), np.float32), np.ones(1), np.zeros(1, int), np.array(["\x1b]0;cat\x07"]))
+    monkeypatch.setattr(Detector, "detect", lambda *_: [found])
+    assert detect(builtin_pictures()[0]).out.endswith(": 1 \\x1b]0;cat\\x07\n")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize(
+    "line", ["--version", "--help", "info PLAN", "detect PLAN PHOTO", "detect PLAN PHOTO --json -"]
+)
+def test_standard_output_on_a_full_disk(tiny_plan, line):
+    words = [{"PLAN": tiny_plan, "PHOTO": builtin_pictures()[0]}.get(word, word) for word in line.split()]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([sys.executable, "-m", "yolort", *words], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: standard output: cannot write it (No space left")
+    assert done.stderr.count("\n") == 1
+
+
 def test_a_truncated_video_is_saved_as_far_as_it_goes(detect, clip, tmp_path):
     (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[: clip.stat().st_size * 3 // 4])
     outcome = detect("cut.mp4", "--save", "out", "--json", "-")
@@ -250,18 +367,19 @@ def test_a_truncated_video_is_saved_as_far_as_it_goes(detect, clip, tmp_path):
     assert 10 < len(read_clip(tmp_path / "out/cut.mp4")[0]) == len(lines(outcome.out))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_leaves_playable_output(tiny_plan, tmp_path, number):
     """The video comes through a pipe that stays open, so the command cannot finish first."""
     body = write_clip(tmp_path / "whole.ts", moving(300), audio="aac").read_bytes()
     os.mkfifo(tmp_path / "a.ts")
     command = [sys.executable, "-m", "yolort", "detect", tiny_plan, tmp_path / "a.ts", "--save", tmp_path]
     out = tmp_path / "out.jsonl"
+    ignored = signal.SIGINT, signal.SIGHUP  # by a background job, and under nohup
     with subprocess.Popen(
         [*command, "--json", out],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in ignored],
     ) as process:
         try:
             with (tmp_path / "a.ts").open("wb") as pipe:
@@ -271,6 +389,7 @@ def test_a_signal_leaves_playable_output(tiny_plan, tmp_path, number):
                 errors = process.communicate(timeout=30)[1]
         finally:
             process.kill()
-    assert (process.returncode, "Traceback" in errors) == (130, False)
-    assert len(read_clip(tmp_path / "a.mp4")[0]) == pytest.approx(len(lines(out.read_text())), abs=1)
+    killed = number == signal.SIGKILL
+    assert (process.returncode, "Traceback" in errors) == (-number if killed else 130, False)
+    assert len(read_clip(tmp_path / "a.mp4")[0]) == pytest.approx(len(lines(out.read_text())), abs=25 if killed else 1)
     assert sound_of(tmp_path / "a.mp4")

@@ -1,96 +1,36 @@
 """URLs, against servers on loopback."""
 
+import base64
 import contextlib
-import http.server
+import hashlib
 import io
 import itertools
 import logging
-import shutil
 import socket
-import ssl
-import subprocess
 import threading
 import time
 import traceback
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from PIL import Image
 from video.clips import moving, read_clip, stream_threads, write_clip
+from video.servers import self_signed, send, send_chunked, send_range, serving
 
 from benchmarks.cameras import LOOP, Camera, find_mediamtx, number_of, rtsp_server, write_numbered
 from yolort import YolortError
-from yolort.urls import redact
+from yolort.images import read_rgb
 
 av = pytest.importorskip("av")
 
 SECRET = "hunter2"
 
 
-@contextlib.contextmanager
-def serving(answer, tls=None):
-    """`answer(request)` writes the response to each GET. Yields the host and port."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            with contextlib.suppress(OSError):
-                answer(self)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-def send(request, body, length=None):
-    request.send_response(200)
-    if length:
-        request.send_header("Content-Length", str(length))
-    request.end_headers()
-    request.wfile.write(body)
-
-
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-
-
 @pytest.fixture(scope="module")
 def broadcast(tmp_path_factory):
     """Longer than FFmpeg reads while it opens a stream."""
     return write_clip(tmp_path_factory.mktemp("broadcast") / "a.ts", moving(200)).read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://cam.test:554/door", "rtsp://cam.test:554/door"),
-        ("rtsp://admin:hunter2@cam.test/door", "rtsp://cam.test/door"),
-        ("rtsp://admin:hun@ter/2#x?y@cam.test/door", "rtsp://***"),
-        ("rtsp://admin:hun@t=er/2@cam.test/door", "rtsp://cam.test/door"),
-        ("rtsp://cam.test/live?channel=1&password=1234", "rtsp://cam.test/live?channel=1&password=***"),
-        ("rtsp://cam.test/user=admin_password=hunter2_channel=1.sdp", "rtsp://cam.test/user=***"),
-        ("https://cam.test/a.mp4?token=hunter@2", "https://***"),
-        ("https://cam.test/a.mp4?hunter2", "https://cam.test/a.mp4?***"),
-        ("https://cam.test/a.mp4?pass=hun&ter2#x", "https://cam.test/a.mp4?pass=***&ter2#***"),
-    ],
-)
-def test_names_hold_no_secrets(url, shown):
-    assert redact(url) == shown
-
-
-@pytest.mark.parametrize("prefix", ["rtsp:/", "", "rstp://"])
-def test_a_mistyped_url_keeps_its_secret(detector, prefix):
-    with pytest.raises(YolortError, match=r"127\.0\.0\.1/door") as caught:
-        list(detector.stream(f"{prefix}admin:{SECRET}@127.0.0.1/door"))
-    assert SECRET not in str(caught.value)
 
 
 @pytest.mark.parametrize("sized", [True, False])
@@ -119,6 +59,102 @@ def test_an_mp4_that_needs_range_requests_is_not_called_damaged(detector, tmp_pa
         pytest.raises(YolortError, match="range requests"),
     ):
         list(detector.stream(f"http://{host}/a.mp4"))
+
+
+@pytest.mark.parametrize("longest", [2**30, 50_000])
+def test_an_mp4_with_its_index_at_the_end_is_read_by_ranges(detector, tmp_path, longest):
+    noise = np.random.default_rng(0).integers(0, 256, (12, 240, 320, 3), np.uint8)
+    body = write_clip(tmp_path / "a.mp4", list(noise)).read_bytes()
+    with serving(lambda request: send_range(request, body, longest)) as host:
+        frames = [result.frame for result in detector.stream(f"http://{host}/a.mp4")]
+    assert np.array_equal(frames, [result.frame for result in detector.stream(tmp_path / "a.mp4")])
+
+
+@pytest.mark.parametrize("answer", [send, send_chunked])
+@pytest.mark.parametrize("name", ["a.ts", "a.h264", "a.mjpeg"])
+def test_a_recording_of_no_stated_length_gives_each_frame_once(detector, tmp_path, name, answer):
+    encoding = {"codec": "mjpeg", "pix_fmt": "yuvj420p"} if name == "a.mjpeg" else {}
+    body, visits = write_clip(tmp_path / name, moving(80), **encoding).read_bytes(), []
+    with serving(lambda request: visits.append(1) or answer(request, body)) as host:
+        results = list(itertools.islice(detector.stream(f"http://{host}/{name}"), 200))
+    assert [result.index for result in results] == [*range(80)]
+    assert len(visits) == 1
+
+
+def test_a_chunked_recording_that_lacks_its_last_chunk(detector, broadcast):
+    results = []
+    with (
+        serving(lambda request: send_chunked(request, broadcast[: 188 * 300], finish=False)) as host,
+        pytest.raises(YolortError, match=r"was lost after frame \d+ .* closed early"),
+    ):
+        results.extend(detector.stream(f"http://{host}/a.ts"))
+    assert 10 < len(results) == results[-1].index + 1 < 200
+
+
+@pytest.mark.parametrize("sized", [True, False])
+def test_a_recording_that_is_called_live_is_not_replayed(detector, broadcast, sized):
+    with serving(lambda request: send(request, broadcast, sized and len(broadcast))) as host:
+        results = list(itertools.islice(detector.stream(f"http://{host}/a.ts", live=True), 201))
+    assert results[-1].index == 199
+
+
+@pytest.mark.parametrize(("burst", "speed", "is_download"), [(0, 1, False), (100, 1, False), (0, 3, True)])
+def test_a_broadcast_is_told_from_a_download_by_its_pace(broadcast, burst, speed, is_download):
+    from yolort.video.decode import Video
+    from yolort.video.sources import Source
+
+    video = Video(Source("url", "a", None), {"file": io.BytesIO(broadcast)}, None, 1)
+    arrivals = (max(packet - burst, 0) / 25 / speed for packet in itertools.count())
+    assert video.outruns_the_clock(arrivals.__next__) == is_download
+    video.close()
+
+
+@pytest.mark.parametrize("scheme", ["Basic", "Digest"])
+def test_a_password_is_sent_when_asked_for_and_only_once(detector, clip, scheme):
+    offers = []
+
+    def answer(request):
+        if offer := request.headers["Authorization"]:
+            offers.append(offer)
+            ha1, ha2 = (hashlib.md5(text).hexdigest() for text in (b"me:cam:a@b", b"GET:/a.mp4"))
+            if (
+                hashlib.md5(f"{ha1}:1:{ha2}".encode()).hexdigest() in offer
+                or base64.b64encode(b"me:a@b").decode() in offer
+            ):
+                return send(request, clip.read_bytes())
+        request.send_response(401)
+        request.send_header("WWW-Authenticate", f'{scheme} realm="cam", nonce="1"')
+        request.end_headers()
+
+    with serving(answer) as host:
+        assert len(list(detector.stream(f"http://me:a%40b@{host}/a.mp4"))) == 40
+        with pytest.raises(YolortError, match=r"401 .* password"):
+            list(detector.stream(f"http://me:wrong@{host}/a.mp4"))
+    assert len(offers) == 2
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "AVIF", "PNG"])
+def test_a_picture_at_a_url_has_the_pixels_of_its_file(detector, tmp_path, kind):
+    Image.fromarray(moving(1)[0]).save(path := tmp_path / "snapshot", kind)
+    with serving(lambda request: send_chunked(request, path.read_bytes())) as host:
+        (result,) = itertools.islice(detector.stream(f"http://{host}/snapshot"), 2)
+    assert np.array_equal(result.frame[..., ::-1], read_rgb(path))
+
+
+@pytest.mark.parametrize("scheme", ["rtsps", "rtmps"])
+def test_a_camera_with_an_untrusted_certificate_is_sent_nothing(detector, tmp_path, scheme):
+    tls, received = self_signed(tmp_path), []
+
+    def listen():
+        with contextlib.suppress(OSError), tls.wrap_socket(server.accept()[0], server_side=True) as connection:
+            received.append(connection.recv(100))
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (thread := threading.Thread(target=listen, daemon=True)).start()
+        with pytest.raises(YolortError, match="cannot read it"):
+            list(detector.stream(f"{scheme}://127.0.0.1:{server.getsockname()[1]}/live/key", reconnect=0))
+        thread.join()
+    assert not any(received)
 
 
 def test_an_mjpeg_camera_is_timed_by_when_its_frames_arrive(detector):
@@ -162,14 +198,9 @@ def test_a_local_playlist_stays_off_the_network(detector, broadcast, tmp_path):
 
 
 def test_certificates_are_checked(detector, clip, tmp_path, monkeypatch):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
-    subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True)
-    tls, body = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), clip.read_bytes()
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    tls, body = self_signed(tmp_path), clip.read_bytes()
     with serving(lambda request: send(request, body, len(body)), tls) as host:
-        with pytest.raises(YolortError, match="cannot read it"):
+        with pytest.raises(YolortError, match="certificate is not trusted"):
             list(detector.stream(f"https://{host}/a.mp4", reconnect=0))
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
         assert len(list(detector.stream(f"https://{host}/a.mp4"))) == 40
@@ -189,14 +220,15 @@ def test_a_server_that_says_nothing(detector, clip, scheme):
             list(detector.stream(url, timeout=0.3))
 
 
-def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast):
+def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast, tmp_path):
     over, visits, results = threading.Event(), [], []
+    later = write_clip(tmp_path / "a.ts", moving(210)[10:]).read_bytes()
 
     def answer(request):
         visits.append(time.monotonic())
         if len(visits) > 2:
             return request.send_error(503)
-        send(request, broadcast)
+        send(request, broadcast if len(visits) == 1 else later)
         over.wait(60)
 
     with serving(answer) as host, pytest.raises(YolortError, match=r"was lost after frame 3\d\d"):
@@ -255,10 +287,24 @@ def test_a_wrong_password_is_not_tried_again(detector, rtsp):
     assert "letmein" not in str(caught.value)
 
 
+def test_a_camera_that_refuses_tcp_is_read_over_udp(detector, tmp_path):
+    if not find_mediamtx():
+        pytest.skip("mediamtx is not on the path, and YOLORT_MEDIAMTX does not name it")
+    clip = write_numbered(tmp_path / "camera.mp4", moving(LOOP, (128, 96)))
+    with rtsp_server(tmp_path, SECRET, "udp") as server:
+        (camera := Camera(clip, f"{server}/0", "udp")).start()
+        try:
+            with detector.stream(camera.url, timeout=30) as stream:
+                first, second = itertools.islice(stream, 2)
+        finally:
+            camera.stop()
+    assert (number_of(second) - number_of(first)) % LOOP == (second.index - first.index) % LOOP
+
+
 def test_a_saved_stream_shows_no_secret(cli, tiny_plan, broadcast, tmp_path):
     with serving(lambda request: send(request, broadcast)) as host:
         url = f"http://me:{SECRET}@{host}/live?key={SECRET}"
-        outcome = cli("detect", tiny_plan, url, "--reconnect", 0, "--save", tmp_path, "--json", "-")
+        outcome = cli("detect", tiny_plan, url, "--live", "--reconnect", 0, "--save", tmp_path, "--json", "-")
     (saved,) = tmp_path.iterdir()
     assert (outcome.code, len(read_clip(saved)[0])) == (1, len(outcome.out.splitlines()))
     assert '"dropped"' in outcome.out

@@ -12,10 +12,14 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from PIL import Image
-from video.clips import moving, stream_threads, wait_for
+from video.clips import moving, stream_threads, wait_for, write_clip
 
 import yolort
 from yolort import Detector, Frame, YolortError
+from yolort.video.pipeline import Pipeline
+from yolort.video.read import Reading
+from yolort.video.sources import find_sources
+from yolort.video.stream import Stream
 
 av = pytest.importorskip("av")
 
@@ -58,10 +62,6 @@ def test_frames_in_a_list_an_array_or_alone(detector):
 
 def test_sources_share_batches(tiny_files, tmp_path, monkeypatch):
     """The cpu backend takes frames one by one, so this gives its engine the batch that a GPU plan has."""
-    from yolort.video.pipeline import Pipeline
-    from yolort.video.read import Reading
-    from yolort.video.sources import find_sources
-
     pytest.importorskip("openvino")
     yolort.build(tmp_path / "a.plan", tiny_files[0], backend="cpu", precision="fp32", batch=4)
     with Detector(tmp_path / "a.plan", conf=0.05) as detector:
@@ -131,32 +131,26 @@ def test_a_stalled_source_holds_up_no_other(detector, clip):
     assert [result.source for result in stream] == ["frames"]
 
 
-def test_a_live_source_keeps_its_newest_frame_and_counts_the_rest(detector):
-    go_on, sent, frame = threading.Event(), threading.Event(), moving(1)[0]
-
-    def camera():
-        yield frame
-        go_on.wait(60)
-        yield from [frame] * 50
-        sent.set()
-
-    stream = detector.stream(camera(), live=True)
-    assert next(stream).index == 0
-    go_on.set()
-    sent.wait(60)
-    time.sleep(1)
-    rest = list(stream)
-    assert len(rest) < 5
-    assert (rest[-1].index, rest[-1].dropped) == (50, 50 - len(rest))
+def test_pyav_frames_keep_their_times_and_their_pixels(detector, tmp_path):
+    path = write_clip(tmp_path / "a.mp4", moving(5), times=[5, 5.04, 5.05, 5.5, 8], turn=(90,))
+    wanted = [(result.time, result.detections.to_json()) for result in detector.stream(path)]
+    with av.open(str(path)) as container:
+        frames = list(container.decode(video=0))
+    for source in frames, iter(frames):
+        assert [(result.time, result.detections.to_json()) for result in detector.stream(source)] == wanted
+    assert [time for time, _ in wanted] == pytest.approx([0, 0.04, 0.05, 0.5, 3])
 
 
-def test_a_slow_model_still_gives_live_results(detector, monkeypatch):
-    detect, frame = detector.detect, moving(1)[0]
-    monkeypatch.setattr(detector, "detect", lambda *arguments: time.sleep(0.3) or detect(*arguments))
-    camera = (time.sleep(0.01) or frame for _ in range(3000))
-    with detector.stream(camera, live=True) as stream:
-        results = list(itertools.islice(stream, 4))
-    assert 3 < results[3].index < 2999
+@pytest.mark.parametrize("wrap", [np.asarray, av.VideoFrame.from_ndarray])
+def test_frames_with_no_times_take_the_stated_rate(detector, wrap):
+    stream = Stream(detector, find_sources(map(wrap, moving(4))), detector.settings(), Reading(frame_rate=8))
+    assert [result.time for result in stream] == [0, 0.125, 0.25, 0.375]
+
+
+@pytest.mark.parametrize("rate", [0, -1, float("nan"), float("inf"), "25"])
+def test_a_bad_frame_rate(rate):
+    with pytest.raises(YolortError, match="frame_rate"):
+        Reading(frame_rate=rate)
 
 
 @pytest.mark.parametrize("how", ["break", "raise", "close", "drop", "close the detector"])

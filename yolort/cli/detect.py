@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from yolort.cli.common import DeviceOption, PlanArgument, check_json_file
-from yolort.console import log, progress
+from yolort.cli.terminal import print_error, refuse_url
+from yolort.console import log, printable, progress
 from yolort.errors import YolortError
+from yolort.files import writing
 
 if TYPE_CHECKING:
     from yolort.video.result import Result
@@ -32,7 +34,7 @@ def command(
     ],
     conf: Annotated[float, typer.Option(help="The score that a detection must pass.")] = 0.25,
     iou: Annotated[float, typer.Option(help="The overlap above which a box suppresses a lesser one.")] = 0.45,
-    max_det: Annotated[int | None, typer.Option(help="The most detections a frame.", show_default="300")] = None,
+    max_det: Annotated[int | None, typer.Option(help="The most detections a frame.", show_default="1000")] = None,
     classes: Annotated[
         list[str] | None, typer.Option(help="Keep only these names or ids, separated by commas.", show_default="all")
     ] = None,
@@ -52,6 +54,10 @@ def command(
     timeout: Annotated[float, typer.Option(help="Seconds of silence after which a URL counts as lost.")] = 10.0,
     reconnect: Annotated[float, typer.Option(help="Seconds to keep trying a live source that is lost.")] = math.inf,
     nvdec: Annotated[bool, typer.Option(help="With a GPU plan, decode on the GPU where FFmpeg can.")] = True,
+    threads: Annotated[
+        int | None,
+        typer.Option(help="The most threads for each of decoding, detecting and encoding.", show_default="one a core"),
+    ] = None,
     device: DeviceOption = None,
 ) -> None:
     """Find objects in images, videos and live streams."""
@@ -62,11 +68,12 @@ def command(
     from yolort.video.sources import find_sources
     from yolort.video.stream import Stream
 
-    _refuse_urls({"the plan": plan, "--json": json_file, "--save": save})
+    for role, path in {"the plan": plan, "--json": json_file, "--save": save}.items():
+        refuse_url(path, role)  # when a path is left out, a URL takes its place
     found = find_sources(sources, save)
     _check_outputs(json_file, save, [plan, f"{plan}.json", subset], found)
     reading = Reading(live, timeout, reconnect, with_sound=save is not None)
-    tally, saver = _Tally(found), Saver(save) if save else None
+    tally, saver = _Tally(found), Saver(save, threads) if save else None
 
     def ended(source: "Source") -> None:
         tally.ended(source, quiet=json_file == "-")
@@ -74,7 +81,7 @@ def command(
             saver.finish(source)
 
     with contextlib.ExitStack() as stack:
-        detector = stack.enter_context(Detector(plan, device=device))
+        detector = stack.enter_context(Detector(plan, device=device, threads=threads))
         options: dict[str, Any] = {"conf": conf, "iou": iou, "agnostic": agnostic, "multi_label": not best_class}
         options |= {"tree_conf": tree_conf} | ({} if max_det is None else {"max_det": max_det})
         if classes:
@@ -97,6 +104,7 @@ def command(
                 write_line(result)
                 if saver:
                     saver.add(result)
+                tally.warn_if_truncated(result, settings.max_det)
                 tally.add(result, time.perf_counter() - start, lambda: stream.stages_ms)
         except KeyboardInterrupt:
             interrupted = True
@@ -107,25 +115,20 @@ def command(
         raise typer.Exit(_INTERRUPTED if interrupted else 1)
 
 
-def _refuse_urls(paths: dict[str, Any]) -> None:
-    """When a path is left out, a URL takes its place, and its password would end up in an error or a file's name."""
-    from yolort.urls import SCHEMES
-
-    for role, path in paths.items():
-        scheme, separator, _ = str(path).partition(":/")  # a Path has dropped the second slash
-        if separator and scheme.lower() in SCHEMES:
-            raise YolortError(f"{role} needs a path, and was given a URL. Run: yolort detect PLAN URL [--save DIR]")
-
-
 def _check_outputs(json_file: str | None, save: Path | None, others: list[Any], sources: list["Source"]) -> None:
     from yolort.images import SUFFIXES
     from yolort.video.sources import VIDEO_SUFFIXES
 
     if save and save.exists() and not save.is_dir():
         raise YolortError(f"{save}: is a file, and --save takes a folder. Choose another path.")
+    if save and not save.exists() and save.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES:
+        raise YolortError(
+            f"{save}: is named like a file, and --save takes a folder, in which each output is named after its source. "
+            f"Use --save {save.with_suffix('')}"
+        )
     if json_file in (None, "-"):
         return
-    files = [source.target for source in sources if source.kind in ("image", "file")]
+    files = [source.target for source in sources if isinstance(source.target, Path)]
     check_json_file(json_file, *files, *(path for path in others if path and os.path.exists(path)))  # noqa: PTH110
     if Path(str(json_file)).suffix.lower() in SUFFIXES | VIDEO_SUFFIXES:  # as in `--json *.jpg`
         raise YolortError(
@@ -148,17 +151,12 @@ def _json_lines(target: str | None) -> Iterator[Callable[["Result"], None]]:
         nonlocal file
         if target is None:
             return
-        try:
+        with writing(target):
             if file is None:
                 Path(target).parent.mkdir(parents=True, exist_ok=True)
                 file = Path(target).open("w", encoding="utf-8")  # noqa: SIM115
             file.write(json.dumps(result.to_json(), allow_nan=False) + "\n")
             file.flush()
-        except BrokenPipeError:
-            raise  # as after `| head`; Typer ends quietly
-        except OSError as error:
-            remedy = "Free some space or choose another path."
-            raise YolortError(f"{target}: cannot write it ({error.strerror}). {remedy}") from error
 
     try:
         yield write
@@ -168,6 +166,31 @@ def _json_lines(target: str | None) -> Iterator[Callable[["Result"], None]]:
                 file.close()
 
 
+class _Summary:
+    """What one source showed. An object is detected anew in every frame, so a sum over frames would count nothing."""
+
+    def __init__(self) -> None:
+        self._frames = self._dropped = 0
+        self._frames_with: Counter[str] = Counter()
+        self._most_at_once: Counter[str] = Counter()
+
+    def add(self, result: "Result") -> None:
+        counts = Counter(map(str, result.detections.class_name))
+        self._frames, self._dropped = self._frames + 1, result.dropped
+        self._frames_with.update(counts.keys())
+        self._most_at_once |= counts
+
+    def describe(self, source: "Source") -> str:
+        if source.kind == "image":
+            return ", ".join(f"{count} {name}" for name, count in self._most_at_once.most_common()) or "nothing found"
+        found = ", ".join(
+            f"{name} in {frames} of them (up to {self._most_at_once[name]} at once)"
+            for name, frames in self._frames_with.most_common()
+        )
+        dropped = f", {self._dropped} dropped" if source.live else ""
+        return f"{self._frames} frames{dropped}: {found or 'nothing found'}"
+
+
 class _Tally:
     """The progress bar, a line for each source, and the totals."""
 
@@ -175,14 +198,12 @@ class _Tally:
         self.bar, self.failures = progress(), 0
         self._task = self.bar.add_task("opening", total=None)
         self._sources = sources
-        self._open: dict[Source, tuple[Counter[str], list[int]]] = {}
-        self._frames, self._output_seconds = 0, 0.0
+        self._open: dict[Source, _Summary] = {}
+        self._frames, self._output_seconds, self._warned = 0, 0.0, False
         self._start, self._shown_at = time.perf_counter(), 0.0
 
     def add(self, result: "Result", output_seconds: float, stages_ms: Callable[[], dict[str, float]]) -> None:
-        names, counts = self._open.setdefault(result.origin, (Counter(), [0, 0]))
-        names.update(result.detections.class_name)
-        counts[:] = counts[0] + 1, result.dropped
+        self._open.setdefault(result.origin, _Summary()).add(result)
         self._frames += 1
         self._output_seconds += output_seconds
         if not self.bar.disable and (now := time.perf_counter()) > self._shown_at + _REFRESH_SECONDS:
@@ -190,6 +211,13 @@ class _Tally:
             total = None if None in lengths else sum(filter(None, lengths))
             speed = self._speed(stages_ms()).replace("process", "").replace("network", "net")  # to fit 80 columns
             self.bar.update(self._task, description=speed, completed=self._frames, total=total)
+
+    def warn_if_truncated(self, result: "Result", max_det: int) -> None:
+        if result.detections.truncated and not self._warned:
+            self._warned = True
+            message = "%s: frame %d has more detections than the %d that were kept. Raise --max-det to get them all."
+            with self._bar_aside():
+                log.warning(message, result.source, result.index, max_det)
 
     def _speed(self, stages_ms: dict[str, float]) -> str:
         stages = stages_ms | {"output": 1e3 * self._output_seconds / self._frames}
@@ -206,20 +234,15 @@ class _Tally:
             self.bar.start()
 
     def ended(self, source: "Source", quiet: bool) -> None:
-        if source not in self._open:
-            return
-        names, (frames, dropped) = self._open.pop(source)
-        if quiet:
-            return
-        found = ", ".join(f"{count} {name}" for name, count in names.most_common()) or "nothing found"
-        length = "" if source.kind == "image" else f"{frames} frames{f', {dropped} dropped' if source.live else ''}: "
-        with self._bar_aside():
-            print(f"{source.name}: {length}{found}".encode(errors="backslashreplace").decode(), flush=True)
+        summary = self._open.pop(source, None)
+        if summary and not quiet:
+            with self._bar_aside():
+                print(printable(f"{source.name}: {summary.describe(source)}"), flush=True)
 
     def failed(self, error: YolortError) -> None:
         self.failures += 1
         with self._bar_aside():
-            print(f"error: {error}", file=sys.stderr)
+            print_error(str(error))
 
     def finish(self, quiet: bool, stages_ms: dict[str, float]) -> None:
         for source in list(self._open):

@@ -1,6 +1,5 @@
 """Noticing that a video is corrupt or cut short. FFmpeg passes over most of it in silence."""
 
-import math
 from typing import Any
 
 _SLACK_SECONDS = 0.25
@@ -20,6 +19,7 @@ class Damage:
         self._last_dts: int | None = None
         self._first: str | None = None
         self._place = "at frame 0 (0.00 s)"
+        self.gaps: list[tuple[float, str]] = []  # the times and causes of those known ahead of the decoder
 
     def admits(self, packet: Any) -> bool:
         """Whether to decode this packet, which may be of any stream."""
@@ -38,29 +38,34 @@ class Damage:
         return True
 
     def passed(self, index: int, time: float) -> None:
-        self._place = f"after frame {index} ({time:.2f} s)"
+        if not self.gaps or time < self.gaps[0][0] - _ROUNDING_SECONDS:
+            self._place = f"after frame {index} ({time:.2f} s)"
 
     def note(self, cause: str) -> None:
         if self._started and not self._first:
             self._first = f"is damaged {self._place}: {cause}"
 
-    def broke_off(self, cause: str) -> None:
-        """Reading failed. To FFmpeg, so does the proper end of a download whose length the server did not give."""
+    def reached_stated_end(self) -> bool:
+        """Whether the container states a duration, and the packets have stopped just there."""
         container = self._container
-        end = ((container.start_time or 0) + container.duration) / 1e6 if container.duration else math.inf
-        if container.size or self._end < end - _ROUNDING_SECONDS:
-            self.note(cause)
+        if not container.duration:
+            return False
+        end = ((container.start_time or 0) + container.duration) / 1e6
+        return bool(abs(self._end - end) < _SLACK_SECONDS)
 
-    def verdict(self) -> str | None:
-        """What was wrong, once the last packet has been read."""
-        if self._is_cut_short() and (not self._first or self._first.endswith("incomplete")):
+    def verdict(self, size: int | None) -> str | None:
+        """What was wrong, once the last packet has been read. `size` is the source's, in bytes."""
+        if self.gaps:
+            more = f", and {len(self.gaps) - 1} more after it" if len(self.gaps) > 1 else ""
+            return f"is damaged {self._place}: {self.gaps[0][1]}{more}"
+        if self._is_cut_short(size) and (not self._first or self._first.endswith("incomplete")):
             return f"is cut short {self._place}"
         return self._first
 
-    def _is_cut_short(self) -> bool:
+    def _is_cut_short(self, size: int | None) -> bool:
         container, video = self._container, self._video
         if "mp4" in self._formats:  # its frame count and duration also cover frames that an edit list leaves out
-            entries, size = video.index_entries, container.size
+            entries = video.index_entries
             return bool(size and len(entries) and entries[len(entries) - 1].pos + entries[len(entries) - 1].size > size)
         if "avi" in self._formats:
             missing = video.frames - 1 - (self._last_dts or 0)

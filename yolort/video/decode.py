@@ -1,9 +1,10 @@
 """One connection to a video file, a URL or a camera, decoded with PyAV."""
 
-import ssl
-import sys
+import hashlib
+import itertools
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -13,38 +14,18 @@ from yolort.errors import YolortError
 from yolort.ops.frames import Frame
 from yolort.video import nvdec
 from yolort.video.damage import Damage
-from yolort.video.pixels import Converter
+from yolort.video.pixels import Converter, shown_width
 from yolort.video.sound import Sound
 from yolort.video.sources import Source
+from yolort.video.timeline import USUAL_RATE, Timeline
 
-_NETWORK_PROTOCOLS = "http,https,httpproxy,tls,tcp,udp,rtp,srtp,rtmp,rtmps,crypto"
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would render a text file as a video
 _NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
-_USUAL_RATE, _HIGHEST_RATE = 25, 1000  # with too few frames to go by, FFmpeg gives the clock's rate
-
-
-class Timeline:
-    """A container's timestamps as seconds from the source's first frame. They never run backwards."""
-
-    def __init__(self) -> None:
-        self.offset: float | None = None
-        self.last: float | None = None
-        self._gap = 0.0
-
-    def resume(self, gap: float) -> None:
-        """The next frame is on a new clock, `gap` seconds after the last."""
-        self.offset, self._gap = None, gap
-
-    def place(self, stamp: float | None, interval: float) -> float:
-        seconds = 0.0 if self.last is None else self.last + max(interval, self._gap)
-        self._gap = 0.0
-        if stamp is not None:
-            if self.offset is None or stamp + self.offset < seconds - 1:  # the start, or two recordings joined
-                self.offset = seconds - stamp
-            elif self.last is None or stamp + self.offset >= self.last:
-                seconds = stamp + self.offset
-        self.last = seconds
-        return seconds
+_HIGHEST_RATE = 1000  # with too few frames to go by, FFmpeg gives the clock's rate
+_MOST_THREADS = 16  # FFmpeg's own ceiling, since each frame thread holds frames
+# A broadcast may open with a burst, but then brings a second of video each second. A download keeps its speed.
+_PACE_WINDOW_SECONDS, _DOWNLOAD_SPEED = 1.0, 1.5
+_LONGEST_BURST_SECONDS, _LARGEST_BURST_BYTES = 30.0, 2**26
 
 
 def cause_of(error: Exception) -> str:
@@ -54,34 +35,26 @@ def cause_of(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or type(error).__name__)
 
 
-def _arguments(source: Source, timeout: float) -> dict[str, Any]:
-    if source.kind == "file":
-        # The prefix keeps a name from being read as a protocol, and the list keeps a playlist off the network.
-        options = {"protocol_whitelist": "file", "pattern_type": "none"}
-        return {"file": f"file:{source.target}", "container_options": options}
-    if source.kind == "camera":
-        if sys.platform == "darwin":
-            return {"file": source.target, "format": "avfoundation", "container_options": {"framerate": "30"}}
-        device = f"/dev/video{source.target}" if source.target.isdecimal() else source.target
-        return {"file": device, "format": "v4l2", "timeout": timeout}
-    options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rw_timeout": str(int(timeout * 1e6)), "tls_verify": "1"}
-    if authorities := ssl.get_default_verify_paths().cafile:
-        options["ca_file"] = authorities
-    if source.target.startswith("rtsp"):
-        # UDP loses packets, which smears the picture. The frames read while FFmpeg probes are that much older.
-        options |= {"rtsp_transport": "tcp", "analyzeduration": "100000"}
-    if source.live:
-        options |= {"fflags": "-genpts", "fpsprobesize": "0"}  # both hold frames back
-    return {"file": source.target, "container_options": options, "timeout": timeout}
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 class Video:
-    """An open container. Opening and reading raise PyAV's errors: show them only through `cause_of`."""
+    """An open container. Opening and reading raise PyAV's errors: show them only through `cause_of`.
 
-    def __init__(self, source: Source, timeout: float, gpu: int | None) -> None:
-        self._source = source
+    Args:
+        arguments: those of `av.open` that say what to open.
+        gpu: the one to decode on.
+        threads: the most that the decoder may use.
+    """
+
+    def __init__(self, source: Source, arguments: dict[str, Any], gpu: int | None, threads: int) -> None:
+        self._source, self._threads = source, min(threads, _MOST_THREADS)
         hwaccel = None if gpu is None else nvdec.accelerator(gpu)
-        self._container: Any = av.open(**_arguments(source, timeout), metadata_errors="replace", hwaccel=hwaccel)
+        # FFmpeg decodes a few frames to probe a stream, so the limit has to hold from the start.
+        limit = {"max_pixels": str(limits.IMAGE_PIXELS)}
+        self._container: Any = av.open(**arguments, options=limit, metadata_errors="replace", hwaccel=hwaccel)
         container = self._container
         cover = av.stream.Disposition.attached_pic
         videos = [stream for stream in container.streams.video if not stream.disposition & cover]
@@ -92,21 +65,69 @@ class Video:
             )
         best = container.streams.best("video")
         self._video = best if best in videos and best.codec_context else videos[0]
-        self._video.codec_context.options = {"max_pixels": str(limits.IMAGE_PIXELS)}
-        self.segmented = container.format.name in ("hls", "dash")
-        self.needs_seeking = "mp4" in container.format.name
-        self.endless = container.duration is None and (self.segmented or not container.size)
+        self._video.codec_context.options = limit
+        rates = (self._video.guessed_rate, self._video.average_rate)
+        self._rate = next((rate for rate in rates if rate and rate < _HIGHEST_RATE), None)
+        self._interval = float(1 / (self._rate or USUAL_RATE))
+        self._demuxed: Iterator[Any] = container.demux()
+        self._ahead: deque[Any] = deque()
+        self.is_mp4 = "mp4" in container.format.name
+        # A fragmented MP4's duration is that of the fragments seen so far.
+        self.states_length = bool(self._video.frames if self.is_mp4 else container.duration)
         self.damage = Damage(container, self._video)
+
+    @property
+    def size(self) -> int | None:
+        """In bytes, where FFmpeg knows it."""
+        size: int | None = self._container.size
+        return size
+
+    def _read_ahead(self) -> Iterator[Any]:
+        """The video's packets from the first on. They are kept for `frames`, as is an error in reading them."""
+        for position in itertools.count():
+            if position == len(self._ahead):
+                try:
+                    self._ahead.append(next(self._demuxed))
+                except StopIteration:
+                    return
+                except av.FFmpegError as error:
+                    self._demuxed = _raising(error)
+                    return
+            if (packet := self._ahead[position]).size and packet.stream.index == self._video.index:
+                yield packet
+
+    def fingerprint(self) -> bytes:
+        """Equal for two connections that begin with the same frame at the same time stamp."""
+        packet = next(self._read_ahead(), None)
+        return b"" if packet is None else hashlib.sha256(b"%a %b" % (packet.pts, bytes(packet))).digest()
+
+    def outruns_the_clock(self, clock: Callable[[], float]) -> bool:
+        """Whether the video arrives faster than it plays, up to its end or for longer than a broadcast could."""
+        timeline, start, size = Timeline(), clock(), 0
+        arrivals: deque[tuple[float, float]] = deque([(start, 0.0)])  # when a packet came, and its time in the video
+        for packet in self._read_ahead():
+            stamp = None if packet.dts is None else float(packet.dts * packet.time_base)
+            now, seconds, size = clock(), timeline.place(stamp, self._interval), size + packet.size
+            while len(arrivals) > 1 and now - arrivals[1][0] >= _PACE_WINDOW_SECONDS:
+                arrivals.popleft()
+            waited, gained = now - arrivals[0][0], seconds - arrivals[0][1]
+            if waited >= _PACE_WINDOW_SECONDS and gained < _DOWNLOAD_SPEED * waited:
+                return False
+            if seconds - (now - start) > _LONGEST_BURST_SECONDS or size > _LARGEST_BURST_BYTES:
+                break
+            arrivals.append((now, seconds))
+        return True
 
     def frames(self, timeline: Timeline, with_sound: bool) -> Iterator[tuple[float, Frame] | None]:
         """Each frame with its time, and None after each packet, so that the caller can stop between frames too."""
         source, video, convert = self._source, self._video, Converter()
+        decoder, interval = video.codec_context, self._interval
+        self._check_pixels(decoder.width * decoder.height)
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
-        if video.codec_context.is_hwaccel:
-            video.thread_count = nvdec.THREADS
-        rates = (rate for rate in (video.guessed_rate, video.average_rate) if rate and rate < _HIGHEST_RATE)
-        source.rate, source.length = next(rates, None), video.frames or None
-        interval, aspect = float(1 / (source.rate or _USUAL_RATE)), video.sample_aspect_ratio
+        video.thread_count = min(self._threads, nvdec.THREADS) if decoder.is_hwaccel else self._threads
+        source.rate, source.length = self._rate, video.frames or None
+        # The container's word on the shape of the pixels beats the codec's, which may change in mid-stream.
+        stated_aspect = video.sample_aspect_ratio if video.sample_aspect_ratio != decoder.sample_aspect_ratio else None
         audio = self._audio() if with_sound else None
         for packet in self._packets():
             if packet is not None and packet.stream.index != video.index:
@@ -116,13 +137,18 @@ class Video:
                 for decoded in self._decode(packet):
                     if decoded.is_corrupt:
                         self.damage.note("a frame has errors")
-                    pixels = convert(decoded)
-                    source.pixel_aspect = 1 / aspect if aspect and convert.transposed else aspect
+                    width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
+                    self._check_pixels(width * decoded.height)
+                    pixels = convert(decoded, width)
                     seconds = timeline.place(self._stamp(decoded), interval)
                     if source.sound and timeline.offset is not None:
                         source.sound.place(timeline.offset)
                     yield seconds, pixels
             yield None
+
+    def _check_pixels(self, pixels: int) -> None:
+        what = f"{self._source.name}: a frame's number of pixels"
+        limits.check(pixels, limits.IMAGE_PIXELS, what, "Scale the video down.")
 
     def _stamp(self, decoded: Any) -> float | None:
         kind = self._container.format
@@ -141,11 +167,12 @@ class Video:
     def _packets(self) -> Iterator[Any]:
         """Where a file cannot be read further, None stands for the packet that empties the decoder."""
         try:
-            yield from filter(self.damage.admits, self._container.demux())
+            ahead = (self._ahead.popleft() for _ in range(len(self._ahead)))
+            yield from filter(self.damage.admits, itertools.chain(ahead, self._demuxed))
         except av.FFmpegError as error:
             if self._source.live:
                 raise
-            self.damage.broke_off(cause_of(error))
+            self.damage.note(cause_of(error))
             yield None
 
     def _decode(self, packet: Any) -> list[Any]:

@@ -85,7 +85,10 @@ class Pipeline:
 
             return threading.Thread(target=run, name=f"yolort-stream-{name}", daemon=True)
 
-        for queue in self._queues():
+        queues = list(self._queues())
+        decoders = sum(queue[0].kind in ("file", "url", "camera") for queue in queues)
+        self._reading.threads = max(self._detector.threads // max(decoders, 1), 1)
+        for queue in queues:
             self._feeds.append(_Feed())
             self._readers.append(thread("read", self._read, self._feeds[-1], queue))
         self._workers = [thread("detect", self._work) for _ in range(self._lanes)]
@@ -173,11 +176,11 @@ class Pipeline:
                 if self._reading.stop.is_set():
                     return
             stages: dict[str, float] = {}
-            start = time.monotonic()
+            start = self._reading.clock()
             frames = [ticket.item.pixels for ticket in batch if isinstance(ticket.item, Picture)]
             found = self._detector.detect(frames, self._settings, stages)
             with self._changed:
-                self._detect_seconds += (time.monotonic() - start - self._detect_seconds) / 4
+                self._detect_seconds += (self._reading.clock() - start - self._detect_seconds) / 4
                 for stage, seconds in stages.items():
                     self.seconds[stage] += seconds
                 for ticket, detections in zip(batch, found, strict=True):
@@ -190,7 +193,7 @@ class Pipeline:
             if not self._started and not self._reading.stop.is_set():
                 self._start()
             if self._left_at is not None:
-                away = time.monotonic() - self._left_at
+                away = self._reading.clock() - self._left_at
                 self._consumer_seconds, self._left_at = max(away, (away + self._consumer_seconds) / 2), None
                 self._changed.notify_all()
             while not self._reading.stop.is_set():
@@ -208,7 +211,7 @@ class Pipeline:
         return None
 
     def _claim(self, ticket: _Ticket) -> Result | End | None:
-        picture, now = ticket.item, time.monotonic()
+        picture, now = ticket.item, self._reading.clock()
         if isinstance(picture, End):
             self._delivered.pop(picture.source, None)
             return picture
@@ -226,7 +229,7 @@ class Pipeline:
         with self._changed:
             if not self._reading.stop.is_set():
                 self._failure = failure
-            self._reading.stop.set()
+            self._reading.halt()
             self._changed.notify_all()
 
     def close(self) -> None:

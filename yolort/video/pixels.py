@@ -1,6 +1,7 @@
-"""PyAV's frames as upright `Frame`s. Eight-bit 4:2:0 is neither converted nor copied."""
+"""PyAV's frames as upright `Frame`s with square pixels. Eight-bit 4:2:0 is neither converted nor copied."""
 
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -28,19 +29,27 @@ def _flip(array: Any, axis: int) -> Any:
     return np.flip(array, axis) if isinstance(array, np.ndarray) else array.flip(axis)
 
 
+def shown_width(width: int, pixel_aspect: Fraction | None) -> int:
+    """The width at which a player shows a frame whose pixels are `pixel_aspect` times as wide as they are high."""
+    if not pixel_aspect or abs(width * pixel_aspect - width) < 1:
+        return width
+    return max(2 * round(width * pixel_aspect / 2), 2)  # even, as 4:2:0 needs
+
+
 class Converter:
     """For the frames of one stream."""
 
     def __init__(self) -> None:
         self._reformatter = VideoReformatter()
         self._rotation: int | None = None
-        self.transposed = self._flip_rows = self._flip_columns = False
+        self._transposed = self._flip_rows = self._flip_columns = False
 
-    def __call__(self, decoded: Any) -> Frame:
+    def __call__(self, decoded: Any, width: int) -> Frame:
+        """`width` is the one at which the frame is shown, before it is turned."""
         if decoded.rotation != self._rotation:  # reading side data makes a reference cycle, so not on every frame
             self._read_orientation(decoded)
-        frame = self._as_stored(decoded)
-        if not (self.transposed or self._flip_rows or self._flip_columns):
+        frame = self._as_stored(decoded, width)
+        if not (self._transposed or self._flip_rows or self._flip_columns):
             return frame
         if frame.layout != "bgr" and any(side % 2 for side in frame.size):  # its chroma would not line up
             frame = Frame("bgr", (frame.bgr(),))
@@ -50,32 +59,32 @@ class Converter:
         self._rotation = decoded.rotation
         matrix = decoded.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-        self.transposed = abs(b) > abs(a)  # the pixel at (x, y) is shown at (ax + cy, bx + dy)
-        self._flip_columns, self._flip_rows = (c < 0, b < 0) if self.transposed else (a < 0, d < 0)
+        self._transposed = abs(b) > abs(a)  # the pixel at (x, y) is shown at (ax + cy, bx + dy)
+        self._flip_columns, self._flip_rows = (c < 0, b < 0) if self._transposed else (a < 0, d < 0)
 
     def _upright(self, array: Any) -> Any:
-        array = array.swapaxes(0, 1) if self.transposed else array
+        array = array.swapaxes(0, 1) if self._transposed else array
         array = _flip(array, 0) if self._flip_rows else array
         return _flip(array, 1) if self._flip_columns else array
 
-    def _as_stored(self, decoded: Any) -> Frame:
+    def _as_stored(self, decoded: Any, width: int) -> Frame:
         name, matrix = decoded.format.name, _MATRICES.get(decoded.colorspace)
         full_range = decoded.color_range == _FULL_RANGE or name.startswith("yuvj")
         if name == "cuda":
             from yolort.video.nvdec import device_planes
 
             name = decoded.sw_format.name
-            if matrix and name == "nv12" and decoded.width % 2 == decoded.height % 2 == 0:
+            if matrix and name == "nv12" and decoded.width == width and width % 2 == decoded.height % 2 == 0:
                 return Frame("nv12", device_planes(decoded), matrix, full_range)
         ranges = {"src_color_range": decoded.color_range, "dst_color_range": decoded.color_range}
-        if matrix and name.startswith(_DEEP_420):
-            decoded = self._reformatter.reformat(decoded, format="yuv420p", threads=1, **ranges)
+        if matrix and (name.startswith(_DEEP_420) or (name in _DIRECT and decoded.width != width)):
+            decoded = self._reformatter.reformat(decoded, width, format="yuv420p", threads=1, **ranges)
         planes = decoded.planes if matrix and decoded.format.name in _DIRECT else ()
         if matrix and planes and planes[0].line_size > 0:
             if len(planes) == 2:
                 return Frame("nv12", (_plane(planes[0]), _plane(planes[1], 2)), matrix, full_range)
             return Frame("i420", tuple(map(_plane, planes)), matrix, full_range)
         packed = self._reformatter.reformat(
-            decoded, format="bgr24", interpolation=_ACCURATE, src_color_range=decoded.color_range, threads=1
+            decoded, width, format="bgr24", interpolation=_ACCURATE, src_color_range=decoded.color_range, threads=1
         )
         return Frame("bgr", (packed.to_ndarray(),))

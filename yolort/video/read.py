@@ -1,24 +1,21 @@
-"""Each kind of source as a run of pictures. A live one reconnects."""
+"""Each kind of source as a run of pictures."""
 
-import contextlib
 import math
+import numbers
+import re
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from yolort.console import log
 from yolort.errors import YolortError
 from yolort.ops.frames import Color, Frame, as_frame
-from yolort.urls import LIVE_SCHEMES, scheme_of
+from yolort.runtime.hardware import usable_cores
 from yolort.video.result import Picture
-from yolort.video.sources import Source
-
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 5.0  # seconds between attempts to connect; it doubles
-_BACKLOG_SECONDS = 0.1  # FFmpeg holds frames back while it probes a camera, and then gives them at once, already old
+from yolort.video.sources import Source, is_av_frame
+from yolort.video.timeline import USUAL_RATE, Timeline
 
 
 @dataclass
@@ -31,14 +28,27 @@ class Reading:
     color: Color | None = None
     gpu: int | None = None  # the one to decode on
     with_sound: bool = False
+    frame_rate: float | None = None  # of iterables whose frames have no times
+    threads: int = field(default_factory=usable_cores)  # for each decoder
+    clock: Callable[[], float] = time.monotonic  # by which frames age
     stop: threading.Event = field(default_factory=threading.Event)
     working: set[Source] = field(default_factory=set)  # those that have given a frame and have not ended
+    aborts: set[Callable[[], None]] = field(default_factory=set)  # each wakes a reader that waits on a socket
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout <= 86400:
             raise YolortError(f"timeout is {self.timeout}. Use a number of seconds above 0, up to a day.")
         if not self.reconnect >= 0:
             raise YolortError(f"reconnect is {self.reconnect}. Use a number of seconds from 0 up.")
+        rate = self.frame_rate
+        if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < math.inf):
+            raise YolortError(f"frame_rate is {rate!r}. Use a number of frames a second above 0.")
+
+    def halt(self) -> None:
+        """Make every reader stop soon."""
+        self.stop.set()
+        for abort in self.aborts.copy():
+            abort()
 
 
 def pictures(source: Source, reading: Reading, on_outage: Callable[[], None]) -> Generator[Picture, None, None]:
@@ -46,23 +56,37 @@ def pictures(source: Source, reading: Reading, on_outage: Callable[[], None]) ->
     if source.kind == "missing":
         raise YolortError(source.target)
     if source.kind == "image":
-        yield Picture(source, 0, 0.0, as_frame(source.target), time.monotonic())
+        yield Picture(source, 0, 0.0, as_frame(source.target), reading.clock())
     elif source.kind == "frames":
         yield from _from_iterable(source, reading)
     else:
-        yield from _VideoReader(source, reading).pictures(on_outage)
+        _check_av()
+        from yolort.video.reconnect import VideoReader
+
+        yield from VideoReader(source, reading).pictures(on_outage)
 
 
 def _from_iterable(source: Source, reading: Reading) -> Iterator[Picture]:
-    source.live, start = bool(reading.live), None
+    """A frame's time is its own if it has one, else by the stated rate, and failing both, when it came."""
+    source.live, timeline, convert, start = bool(reading.live), Timeline(), None, None
     for index, item in enumerate(source.target):
-        now = time.monotonic()
-        start = start or now
+        now, stamp = reading.clock(), None
+        start = now if start is None else start
+        if is_av_frame(item):
+            from yolort.video.pixels import Converter
+
+            convert = convert or Converter()
+            stamp = item.time if item.time_base else None
+            item = convert(item, item.width)
         try:
             pixels = _own_copy(as_frame(item, reading.color))
         except YolortError as error:
             raise YolortError(f"{source.name}, frame {index}: {error}") from error
-        yield Picture(source, index, now - start, pixels, now)
+        if stamp is None and timeline.last is None:
+            seconds = index / reading.frame_rate if reading.frame_rate else now - start
+        else:
+            seconds = timeline.place(stamp, 1 / (reading.frame_rate or USUAL_RATE))
+        yield Picture(source, index, float(seconds), pixels, now)
 
 
 def _own_copy(frame: Frame) -> Frame:
@@ -76,122 +100,12 @@ def _own_copy(frame: Frame) -> Frame:
     return copy
 
 
-def _import_av() -> Any:
-    remedy = "Run: pip install 'av>=18.1,<19'"
+def _check_av() -> None:
+    remedy = "Run: pip install 'av>=18.1.1,<19'"
     try:
         import av
     except ImportError as error:
         raise YolortError(f"video needs PyAV ({error}). {remedy}") from error
-    if not (18, 1) <= tuple(map(int, av.__version__.split(".")[:2])) < (19, 0):
-        raise YolortError(f"video needs PyAV 18, from 18.1, and this is {av.__version__}. {remedy}")
-    return av
-
-
-class _VideoReader:
-    def __init__(self, source: Source, reading: Reading) -> None:
-        self._av = _import_av()
-        from yolort.video.decode import Timeline
-
-        self._source, self._reading, self._timeline = source, reading, Timeline()
-        self._count, self._last_frame_at = 0, time.monotonic()
-        if source.kind == "url" and reading.live is not None:
-            source.live = reading.live
-
-    def pictures(self, on_outage: Callable[[], None]) -> Iterator[Picture]:
-        from yolort.video.decode import cause_of
-        from yolort.video.interrupt import interrupt_on
-
-        source, reading, wait, lost_at = self._source, self._reading, _FIRST_WAIT, time.monotonic()
-        if source.kind != "file":
-            interrupt_on(reading.stop)
-        while not reading.stop.is_set():
-            count, cause, hopeless = self._count, "the stream ended", False
-            try:
-                yield from self._connection()
-                if not source.live:
-                    return
-            except self._av.FFmpegError as error:
-                cause, hopeless = cause_of(error), self._is_hopeless(error)
-            except YolortError:
-                if not (source.live and self._count):
-                    raise
-                cause = "it sends no video"
-            # Outside the handler, so that PyAV's exception, which holds the URL, is not chained to the one raised here.
-            if reading.stop.is_set():
-                return
-            if self._count > count:
-                wait, lost_at = _FIRST_WAIT, time.monotonic()
-                on_outage()
-            if hopeless or self._gives_up(time.monotonic() - lost_at):
-                raise self._failure(cause)
-            if wait == _FIRST_WAIT:
-                log.warning("%s: %s; trying to connect again", source.name, cause)
-            reading.stop.wait(wait)
-            wait = min(2 * wait, _LONGEST_WAIT)
-
-    def _is_hopeless(self, error: Exception) -> bool:
-        source, errors = self._source, self._av.error
-        if self._count:
-            return not source.live
-        refused = errors.HTTPUnauthorizedError, errors.HTTPForbiddenError  # asking again may lock the account
-        if source.live:
-            return isinstance(error, refused) or (source.kind == "camera" and len(self._reading.working) == 0)
-        return source.kind == "file" or not isinstance(error, OSError | errors.ExitError | errors.HTTPServerError)
-
-    def _gives_up(self, waited: float) -> bool:
-        """A source that has never answered is more likely mistyped than down: it is tried only while others work."""
-        reading = self._reading
-        return waited >= reading.reconnect or (not self._count and not reading.working and waited >= reading.timeout)
-
-    def _failure(self, cause: str) -> YolortError:
-        source = self._source
-        if self._count:
-            place = f"after frame {self._count - 1} ({self._timeline.last:.2f} s)"
-            return YolortError(f"{source.name}: was lost {place}: {cause}. Check the source.")
-        remedy = {
-            "file": "Check that it is a video, and that all of it was copied.",
-            "camera": "Check that the camera is connected and not in use.",
-        }.get(source.kind, "Check the address, the password and the server.")
-        return YolortError(f"{source.name}: cannot read it ({cause}). {remedy}")
-
-    def _connection(self) -> Iterator[Picture]:
-        from yolort.video.decode import Video
-
-        source, reading = self._source, self._reading
-        # If the program has turned FFmpeg's log on, its lines would show the URL.
-        with (
-            self._av.logging.Capture() as lines,
-            contextlib.closing(Video(source, reading.timeout, reading.gpu)) as video,
-        ):
-            if source.kind == "url" and reading.live is None:
-                source.live = source.live or video.endless
-            first, due = True, None
-            self._timeline.resume(time.monotonic() - self._last_frame_at)
-            heard_at = time.monotonic()
-            for frame in video.frames(self._timeline, reading.with_sound):
-                lines.clear()
-                if reading.stop.is_set():
-                    return
-                if frame is None:
-                    if source.live and not first and time.monotonic() - heard_at > reading.timeout:
-                        raise self._av.error.TimeoutError(110, "no frames")  # the sound goes on, but not the picture
-                    continue
-                if source.live and video.segmented:  # a segment comes all at once, and most of it would be dropped
-                    due = time.monotonic() - frame[0] if due is None else due
-                    reading.stop.wait(min(due + frame[0] - time.monotonic(), 1.0))
-                self._last_frame_at = time.monotonic()
-                if first:
-                    is_camera = source.live and source.kind == "url" and scheme_of(source.target) in LIVE_SCHEMES
-                    first, current_from = False, self._last_frame_at + _BACKLOG_SECONDS * is_camera
-                video.damage.passed(self._count, frame[0])
-                self._count += 1
-                if self._last_frame_at >= current_from:
-                    yield Picture(source, self._count - 1, *frame, self._last_frame_at)
-                heard_at = time.monotonic()
-            if source.kind == "url" and video.needs_seeking and not (source.live or self._count):
-                raise YolortError(
-                    f"{source.name}: gave no frames. An MP4 with its index at the end needs a server that takes range "
-                    "requests. Download it and pass the file."
-                )
-            if not source.live and (problem := video.damage.verdict() or (None if self._count else "holds no frames")):
-                raise YolortError(f"{source.name}: {problem}. {self._count} frames were read. Get an intact copy.")
+    # PyAV 19.1.0 aborts the process when an HTTP playlist's last segments are missing, and 19 has no metadata_errors.
+    if not (18, 1, 1) <= tuple(map(int, re.findall(r"\d+", av.__version__)[:3])) < (19,):
+        raise YolortError(f"video needs PyAV 18, from 18.1.1, and this is {av.__version__}. {remedy}")

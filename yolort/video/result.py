@@ -18,7 +18,7 @@ class Picture(NamedTuple):
     index: int  # type: ignore[assignment]
     time: float
     pixels: Frame
-    arrived: float  # by time.monotonic
+    arrived: float  # by `Reading.clock`
 
 
 class End(NamedTuple):

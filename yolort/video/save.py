@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from PIL import Image
-
-from yolort.errors import YolortError
+from yolort.files import writing
+from yolort.images import write_image
 from yolort.runtime.draw import draw
 from yolort.video.result import Result
 from yolort.video.signals import uninterrupted
@@ -24,8 +25,8 @@ _LONGEST_STEM = 200  # bytes
 class Saver:
     """An image for each image and an MP4 for each other source, under `folder`. A name that is taken gets a number."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        self._folder, self._threads = folder, threads
         self._writers: dict[Source, VideoWriter] = {}
         self.saved: list[Path] = []
 
@@ -34,39 +35,34 @@ class Saver:
         source, picture = result.origin, draw(result.frame, result.detections)
         if source.kind == "image":
             suffix = source.relative.suffix
-            path = self._claim(source, suffix if suffix.lower() in _KEPT_SUFFIXES else ".png")
-            try:
-                Image.fromarray(picture[..., ::-1]).save(
-                    path, None, **({"quality": 92} if "j" in path.suffix.lower() else {})
-                )
-            except BaseException as error:
-                self.saved.pop().unlink(missing_ok=True)
-                if isinstance(error, OSError):
-                    raise _cannot_write(path, error) from error
-                raise
+            names = self._names(source, suffix if suffix.lower() in _KEPT_SUFFIXES else ".png")
+            path = next(path for path in names if not os.path.lexists(path))
+            write_image(path, picture[..., ::-1])
+            self.saved.append(path)
             return
         if source not in self._writers:
             from yolort.video.writer import VideoWriter
 
-            self._writers[source] = VideoWriter(self._claim(source, ".mp4"), source)
+            self._writers[source] = VideoWriter(self._claim_video(source), source, self._threads)
         self._writers[source].write(picture, result.time)
 
-    def _claim(self, source: Source, suffix: str) -> Path:
-        if source.kind in ("image", "file"):
+    def _names(self, source: Source, suffix: str) -> Iterator[Path]:
+        if source.relative.name:
             folder, stem = self._folder / source.relative.parent, source.relative.stem
-        else:
+        else:  # `name` has no secret in it
             folder, stem = self._folder, re.sub(r"[^\w-]+", "_", source.name.split("://")[-1]).strip("_") or "stream"
         while len(stem.encode(errors="replace")) > _LONGEST_STEM:
             stem = stem[:-1]
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for number in itertools.count(1):
-                path = folder / (f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}")
+        yield folder / f"{stem}{suffix}"
+        yield from (folder / f"{stem}-{number}{suffix}" for number in itertools.count(2))
+
+    def _claim_video(self, source: Source) -> Path:
+        for path in self._names(source, ".mp4"):
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileExistsError):
                     path.touch(exist_ok=False)
                     break
-        except OSError as error:
-            raise _cannot_write(folder, error) from error
         self.saved.append(path)
         return path
 
@@ -83,9 +79,3 @@ class Saver:
         with contextlib.ExitStack() as stack:
             for writer in self._writers.values():
                 stack.callback(writer.close)
-
-
-def _cannot_write(path: Path, error: OSError) -> YolortError:
-    return YolortError(
-        f"{path}: cannot write there ({error.strerror or error}). Free some space or choose another folder."
-    )

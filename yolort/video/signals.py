@@ -1,10 +1,12 @@
-"""Ctrl-C and `kill`, made to leave playable videos. Python handles signals in the main thread only."""
+"""Ctrl-C, `kill` and hang-ups, made to leave finished videos. Python handles signals in the main thread only."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 
 
 @contextlib.contextmanager
@@ -20,15 +22,20 @@ def _handled(number: int, handler: Any) -> Iterator[None]:
         signal.signal(number, before)
 
 
-def terminate_as_interrupt() -> contextlib.AbstractContextManager[None]:
-    """`kill` and `docker stop` raise KeyboardInterrupt, as Ctrl-C does."""
-    return _handled(signal.SIGTERM, signal.default_int_handler)
+@contextlib.contextmanager
+def terminate_as_interrupt() -> Iterator[None]:
+    """`kill`, `docker stop` and a closed terminal raise KeyboardInterrupt, as Ctrl-C does."""
+    with contextlib.ExitStack() as stack:
+        for number in _ENDINGS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                stack.enter_context(_handled(number, signal.default_int_handler))
+        yield
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """A signal that comes during the block takes effect at its end."""
-    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, *_ENDINGS)}
     held: dict[int, Any] = {}
     try:
         with contextlib.ExitStack() as stack:

@@ -7,7 +7,6 @@ from typing import Any
 
 import av
 
-_FITS_MP4 = frozenset({"aac", "mp3", "ac3", "eac3", "alac", "opus"})
 _LIVE_BACKLOG = 4096  # packets: over a minute
 
 
@@ -23,7 +22,9 @@ class Sound:
         self.pieces: deque[tuple[float, Any]] = deque(maxlen=_LIVE_BACKLOG if live else None)
         self._unplaced: deque[Any] = deque(maxlen=_LIVE_BACKLOG)
         self.template: Any = None
-        if self.codec in _FITS_MP4 and not live:
+        # The MP4's header is written before any packet, so it cannot describe AC-3, or AAC from a broadcast.
+        fits = self.codec == "mp3" or (self.codec in ("aac", "alac", "opus") and stream.codec_context.extradata)
+        if fits and not live:
             self._holder = av.open(io.BytesIO(), "w", "mp4")
             with contextlib.suppress(av.FFmpegError, ValueError):
                 self.template = self._holder.add_stream_from_template(stream, opaque=True)

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,13 +15,14 @@ from urllib.parse import unquote, urlsplit
 from yolort import images, urls
 from yolort.errors import YolortError
 from yolort.ops.frames import Frame
+from yolort.video.stills import is_still
 
 if TYPE_CHECKING:
     from yolort.video.sound import Sound
 
 VIDEO_SUFFIXES = frozenset(
-    ".3gp .264 .265 .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts "
-    ".webm .wmv .y4m".split()
+    ".3gp .264 .265 .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf "
+    ".ogv .ts .webm .wmv .y4m".split()
 )
 
 
@@ -35,7 +37,6 @@ class Source:
     live: bool = False
     length: int | None = None  # in frames, where the file says
     rate: Fraction | None = None
-    pixel_aspect: Fraction | None = None
     sound: "Sound | None" = None
 
 
@@ -51,7 +52,14 @@ def find_sources(given: Any, outputs: Path | None = None) -> list[Source]:
     return sources
 
 
+def is_av_frame(item: Any) -> bool:
+    av = sys.modules.get("av")  # there is none unless PyAV has been imported
+    return av is not None and isinstance(item, av.VideoFrame)
+
+
 def _is_frame(item: Any) -> bool:
+    if is_av_frame(item):
+        return True
     return isinstance(item, Frame) or hasattr(item, "getexif") or len(getattr(item, "shape", ())) in (2, 3)
 
 
@@ -116,8 +124,9 @@ def _walk(folder: Path, errors: list[OSError]) -> Iterator[Path]:
 
 
 def _is_media(path: Path) -> bool:
-    is_video = path.suffix.lower() in VIDEO_SUFFIXES and not path.name.startswith(".")
-    return (is_video or images.is_image(path)) and not path.is_dir()
+    if path.name.startswith(".") or path.is_dir():
+        return False
+    return path.suffix.lower() in VIDEO_SUFFIXES or images.is_image(path) or is_still(path)
 
 
 def _listed(root: Path, paths: Iterable[Path], outputs: Path | None) -> list[Source]:
@@ -136,18 +145,4 @@ def _listed(root: Path, paths: Iterable[Path], outputs: Path | None) -> list[Sou
 
 def _file(name: str, relative: Path) -> Source:
     path = Path(name).absolute()
-    if path.suffix.lower() in images.SUFFIXES and not _is_animated_gif(path):
-        return Source("image", name, path, relative, length=1)
-    return Source("file", name, path, relative)
-
-
-def _is_animated_gif(path: Path) -> bool:
-    if path.suffix.lower() != ".gif":
-        return False
-    from PIL import Image
-
-    try:
-        with Image.open(path, formats=["GIF"]) as image:
-            return bool(getattr(image, "is_animated", False))
-    except (OSError, ValueError, IndexError, Image.DecompressionBombError):
-        return False  # the image reader says what is wrong
+    return Source("image", name, path, relative, length=1) if is_still(path) else Source("file", name, path, relative)

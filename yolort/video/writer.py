@@ -12,8 +12,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
-from yolort.errors import YolortError
-from yolort.files import StrPath
+from yolort.files import StrPath, writing
+from yolort.runtime.hardware import thread_count
+from yolort.video.growing import GrowingFile
 from yolort.video.signals import uninterrupted
 from yolort.video.sources import Source
 
@@ -21,20 +22,35 @@ _TICK = Fraction(1, 90_000)
 _BT601, _LIMITED_RANGE = 6, 1  # the matrix that a player which ignores the tag assumes too
 _AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 _SOUND_SLACK_SECONDS = 0.1
+_MOST_THREADS = 16
+# The file grows by fragments of half a second, each playable as soon as it is there. Closing adds an index and makes
+# it an ordinary MP4.
+_MUXER = {
+    "movflags": "hybrid_fragmented+empty_moov+default_base_moof",
+    "frag_duration": "500000",
+    "flush_packets": "1",
+    "max_interleave_delta": "250000",  # how long frames wait for sound that has paused
+    "use_editlist": "1",
+}
+# Without B-frames, packets come in the frames' order, and uneven times give the right duration.
+_ENCODER = {"preset": "veryfast", "crf": "20", "bf": "0", "x264-params": "sync-lookahead=0"}
+_LOOKAHEAD_SECONDS, _MOST_LOOKAHEAD = 0.25, 10  # a kill loses the frames that the encoder holds
 
 
 class VideoWriter:
-    """Takes BGR frames with their times. The file can be played once it is closed, however early that is.
+    """Takes BGR frames with their times. The file can be played however the process ends.
 
     The video has the first frame's size, made even by repeating the last row or column. Frames of another size are
     fitted into it.
 
     Args:
-        source: a result's `origin`, for its frame rate, the shape of its pixels and its sound.
+        source: a result's `origin`, for its frame rate and its sound.
+        threads: the most that the encoder may use. By default, one for each core that the process may use.
     """
 
-    def __init__(self, path: StrPath, source: Source | None = None) -> None:
-        self.path, self._source = Path(path), source
+    def __init__(self, path: StrPath, source: Source | None = None, threads: int | None = None) -> None:
+        self.path, self._source, self._threads = Path(path), source, min(thread_count(threads), _MOST_THREADS)
+        self._held: Any = None  # the last packet, whose duration is known when the next one comes
         self._container: Any = None
         self._sound: _SoundTrack | None = None
         self._reformatter = VideoReformatter()
@@ -43,31 +59,30 @@ class VideoWriter:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        try:
-            with uninterrupted():  # a packet that is encoded and not stored would spoil the frames after it
+        # A packet that is encoded and not stored would spoil the frames after it.
+        with uninterrupted(), writing(self.path):
+            try:
                 yield
-        except (av.FFmpegError, OSError) as error:
-            raise YolortError(
-                f"{self.path}: cannot write it ({error.strerror}). Free some space or choose another path."
-            ) from error
+            except av.FFmpegError as error:
+                raise OSError(error.errno, error.strerror) from error
 
     def _open(self, width: int, height: int) -> None:
         source = self._source
-        # A live recording cannot be made again, and in fragments it survives a kill or a power cut.
-        options = {"movflags": "frag_keyframe+empty_moov", "flush_packets": "1"} if source and source.live else {}
-        container = av.open(f"file:{self.path.absolute()}", "w", "mp4", container_options=options)
-        # Without B-frames, packets come in the frames' order, and uneven times give the right duration.
-        video: Any = container.add_stream("libx264", self._rate, {"preset": "veryfast", "crf": "20", "bf": "0"})
+        self._file = GrowingFile(self.path)
+        container = av.open(self._file, "w", "mp4", container_options=_MUXER)
+        lookahead = min(int(_LOOKAHEAD_SECONDS * self._rate), _MOST_LOOKAHEAD)
+        video: Any = container.add_stream("libx264", self._rate, _ENCODER | {"rc-lookahead": str(lookahead)})
         video.width, video.height, video.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
         video.time_base = video.codec_context.time_base = _TICK
         video.codec_context.colorspace, video.codec_context.color_range = _BT601, _LIMITED_RANGE
         video.codec_context.gop_size = min(max(round(2 * self._rate), 1), 250)
-        video.codec_context.thread_type = "AUTO"
-        if source and source.pixel_aspect:
-            video.codec_context.sample_aspect_ratio = source.pixel_aspect
+        video.codec_context.thread_type = "SLICE"  # each frame thread would hold a frame back
+        video.codec_context.thread_count = self._threads
         if source and source.sound:
             self._sound = _SoundTrack(container, source.sound)
         self._container, self._video, self._size = container, video, (width, height)
+        container.start_encoding()
+        self._file.checkpoint()
 
     def write(self, bgr: np.ndarray, time: float) -> None:
         """`time` is in seconds from the start."""
@@ -81,6 +96,7 @@ class VideoWriter:
             frame = self._reformatter.reformat(
                 av.VideoFrame.from_ndarray(bgr, "bgr24"),
                 format="yuv420p",
+                threads=1,
                 dst_colorspace="itu601",  # type: ignore[arg-type]
                 dst_color_range=_LIMITED_RANGE,
             )
@@ -89,10 +105,16 @@ class VideoWriter:
             self._encode(frame)
             if self._sound:
                 self._sound.write_until(time)
+            self._file.checkpoint()
 
     def _encode(self, frame: Any) -> None:
         for packet in self._video.encode(frame):
-            packet.duration = self._step
+            self._store_held(packet.pts)
+            self._held = packet
+
+    def _store_held(self, until: int) -> None:
+        if (packet := self._held) is not None:
+            self._held, packet.duration = None, until - packet.pts
             self._container.mux(packet)
 
     def close(self, whole: bool = False) -> None:
@@ -102,12 +124,14 @@ class VideoWriter:
         with self._writing():
             try:
                 self._encode(None)
+                self._store_held(self._last_pts + self._step)
                 if self._sound:
                     self._sound.write_until(math.inf if whole else float((self._last_pts + self._step) * _TICK))
                     self._sound.flush()
             finally:
                 container, self._container = self._container, None
                 container.close()
+                self._file.finish()
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,194 @@
+"""A video's frames, across as many connections as it takes. A finite source gives each frame once."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import av
+
+from yolort.console import log
+from yolort.errors import YolortError
+from yolort.urls import LIVE_SCHEMES, scheme_of
+from yolort.video.connect import Connector, Replay
+from yolort.video.decode import Video, cause_of
+from yolort.video.download import DownloadError
+from yolort.video.interrupt import interrupt_on
+from yolort.video.result import Picture
+from yolort.video.sources import Source
+from yolort.video.timeline import Timeline
+
+if TYPE_CHECKING:
+    from yolort.video.read import Reading
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 5.0  # seconds between attempts to connect; it doubles
+_CATCH_UP_SPEED = 1.25
+_BACKLOG_SECONDS = 0.1  # FFmpeg holds frames back while it probes a camera, and then gives them at once, already old
+
+
+class _Outage(NamedTuple):
+    """Why a connection is over. It holds no exception, since PyAV's have the URL in them."""
+
+    cause: str
+    refused: bool = False  # for its password or its certificate, where asking again may lock the account
+    passing: bool = True  # the network or the server failed, and may recover
+    remedy: str | None = None
+
+
+_CLOSED = _Outage("the stream ended")
+
+
+def _outage_of(error: Exception) -> _Outage:
+    if isinstance(error, DownloadError):
+        cause, refused, passing = str(error), error.status in (401, 403), error.passing
+        if error.untrusted:
+            return _Outage(cause, True, False, "If you trust the server, name its authority's file in SSL_CERT_FILE.")
+    else:
+        errors = av.error
+        cause, refused = cause_of(error), isinstance(error, errors.HTTPUnauthorizedError | errors.HTTPForbiddenError)
+        passing = isinstance(error, OSError | errors.ExitError | errors.HTTPServerError)
+    return _Outage(cause, refused, passing, "Check the user and the password." if refused else None)
+
+
+class VideoReader:
+    def __init__(self, source: Source, reading: "Reading") -> None:
+        self._source, self._reading, self._timeline = source, reading, Timeline()
+        self._connector = Connector(source, reading)
+        self._count, self._last_frame_at = 0, time.monotonic()
+        if source.kind == "url" and reading.live is not None:
+            source.live = reading.live
+
+    def pictures(self, on_outage: Callable[[], None]) -> Iterator[Picture]:
+        abort = self._connector.session.abort
+        self._reading.aborts.add(abort)
+        try:
+            yield from self._across_connections(on_outage)
+        finally:
+            self._reading.aborts.discard(abort)
+
+    def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[Picture]:
+        source, reading, wait, lost_at = self._source, self._reading, _FIRST_WAIT, time.monotonic()
+        if source.kind != "file":
+            interrupt_on(reading.stop)
+        lost_by = _CLOSED  # how the last connection that gave frames ended
+        while not reading.stop.is_set():
+            count = self._count
+            try:
+                outage = yield from self._attempt()
+            except Replay:
+                if lost_by is _CLOSED:
+                    return
+                raise self._failure(lost_by) from None
+            if outage is None or reading.stop.is_set():
+                return
+            if self._count > count:
+                wait, lost_at, lost_by = _FIRST_WAIT, time.monotonic(), outage
+                if source.live and outage is not _CLOSED:
+                    on_outage()
+            if self._is_hopeless(outage) or self._gives_up(time.monotonic() - lost_at):
+                raise self._failure(outage)
+            if wait == _FIRST_WAIT:
+                log.warning("%s: %s; trying to connect again", source.name, outage.cause)
+            reading.stop.wait(wait)
+            wait = min(2 * wait, _LONGEST_WAIT)
+
+    def _attempt(self) -> Generator[Picture, None, _Outage | None]:
+        """One connection's pictures. Returns None if the source has no more."""
+        source, connector = self._source, self._connector
+        try:
+            # If the program has turned FFmpeg's log on, its lines would show the URL.
+            with av.logging.Capture() as lines, connector.connect() as opened:
+                if not isinstance(opened, Video):
+                    source.kind, source.live, source.length, source.relative = "image", False, 1, Path()
+                    yield Picture(source, 0, 0.0, opened, self._reading.clock())
+                    return None
+                yield from self._pictures_of(opened, lines.clear)
+                if self._reading.stop.is_set():
+                    return None
+                if not connector.failure and connector.has_ended(opened):
+                    self._check_whole(opened)
+                    return None
+                outage = _CLOSED
+        except (av.FFmpegError, DownloadError) as error:
+            if connector.playlist_ended and self._count and not connector.has_end:  # and no segment is new
+                return None
+            outage = _outage_of(error)
+            if connector.gaps and not self._count:
+                outage = _Outage(connector.gaps[0][1], passing=False)
+        except YolortError:
+            if not connector.failure and not (source.live and self._count and not connector.has_end):
+                raise
+            outage = _Outage("it sends no video")
+        return _outage_of(connector.failure) if connector.failure else outage
+
+    def _is_hopeless(self, outage: _Outage) -> bool:
+        source = self._source
+        if self._count:
+            return not source.live or self._connector.has_end
+        if source.live:
+            return outage.refused or (source.kind == "camera" and len(self._reading.working) == 0)
+        return source.kind == "file" or not outage.passing
+
+    def _gives_up(self, waited: float) -> bool:
+        """A source that has never answered is more likely mistyped than down: it is tried only while others work."""
+        reading = self._reading
+        return waited >= reading.reconnect or (not self._count and not reading.working and waited >= reading.timeout)
+
+    def _failure(self, outage: _Outage) -> YolortError:
+        source = self._source
+        if self._count:
+            place = f"after frame {self._count - 1} ({self._timeline.last:.2f} s)"
+            return YolortError(
+                f"{source.name}: was lost {place}: {outage.cause}. {outage.remedy or 'Check the source.'}"
+            )
+        remedy = outage.remedy or {
+            "file": "Check that it is a video, and that all of it was copied.",
+            "camera": "Check that the camera is connected and not in use.",
+        }.get(source.kind, "Check the address and the server.")
+        return YolortError(f"{source.name}: cannot read it ({outage.cause}). {remedy}")
+
+    def _pictures_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[Picture]:
+        source, reading, connector = self._source, self._reading, self._connector
+        is_paced = source.live and connector.segmented  # a segment comes all at once, and most of it would be dropped
+        is_camera = source.live and source.kind == "url" and scheme_of(source.target) in LIVE_SCHEMES
+        current_from, due, shown = None, 0.0, 0.0
+        video.damage.gaps = connector.gaps
+        self._timeline.resume(time.monotonic() - self._last_frame_at)
+        heard_at = time.monotonic()
+        for frame in video.frames(self._timeline, reading.with_sound):
+            after_packet()
+            if reading.stop.is_set():
+                return
+            while source.live and not connector.has_end and connector.gaps:
+                log.warning("%s: %s", source.name, connector.gaps.pop(0)[1])
+            if frame is None:
+                silence = time.monotonic() - heard_at
+                if source.live and not is_paced and current_from is not None and silence > reading.timeout:
+                    raise av.error.TimeoutError(110, "no frames")  # the sound goes on, but not the picture
+                continue
+            if is_paced:
+                # A frame is due one interval after the last. After a late segment, frames come a little faster.
+                now, interval = time.monotonic(), min(frame[0] - shown, 1.0)
+                due = now if current_from is None else due + interval
+                soonest = now if current_from is None else self._last_frame_at + interval / _CATCH_UP_SPEED
+                reading.stop.wait(max(due, soonest) - now)
+            shown, self._last_frame_at = frame[0], time.monotonic()
+            if current_from is None:
+                current_from = self._last_frame_at + _BACKLOG_SECONDS * is_camera
+            video.damage.passed(self._count, frame[0])
+            self._count += 1
+            if self._last_frame_at >= current_from:
+                yield Picture(source, self._count - 1, *frame, reading.clock())
+            heard_at = time.monotonic()
+
+    def _check_whole(self, video: Video) -> None:
+        source = self._source
+        if source.live and not self._connector.has_end:
+            return
+        if source.kind == "url" and video.is_mp4 and not self._count:
+            raise YolortError(
+                f"{source.name}: gave no frames. An MP4 with its index at the end needs a server that takes range "
+                "requests. Download it and pass the file."
+            )
+        if problem := video.damage.verdict(self._connector.size(video)) or (None if self._count else "holds no frames"):
+            raise YolortError(f"{source.name}: {problem}. {self._count} frames were read. Get an intact copy.")
