@@ -33,7 +33,7 @@ def test_opencv_loop(tiny_plan, clip):
     cv2 = pytest.importorskip("cv2")
     printed = run("opencv_loop.py", tiny_plan, clip).splitlines()
     with yolort.Detector(tiny_plan) as detector:
-        names = detector(cv2.VideoCapture(str(clip)).read()[1]).class_name
+        names = detector(cv2.VideoCapture(str(clip)).read()[1]).class_name.tolist()
     assert names
     assert (len(printed), printed[0]) == (40, f"frame 0: {', '.join(names)}")
 
@@ -47,7 +47,7 @@ def test_to_supervision(detector, conf):
     assert bool(len(converted)) == (conf < 1)
     for name in "xyxy", "confidence", "class_id":
         assert np.array_equal(getattr(converted, name), getattr(found, name))
-    assert converted.data["class_name"].tolist() == found.class_name
+    assert converted.data["class_name"].tolist() == found.class_name.tolist()
 
 
 def test_count_crossings(fastest_plan, tmp_path):
@@ -91,7 +91,7 @@ def cuda_plan(tiny_files, tmp_path_factory):
 def test_device_frames(cuda_plan, library):
     printed = run(f"{library}_frames.py", cuda_plan, photo := builtin_pictures()[0], needs=[library])
     with yolort.Detector(cuda_plan) as detector:
-        names = detector(photo).class_name
+        names = detector(photo).class_name.tolist()
     assert names
     assert printed.splitlines()[0] == ", ".join(names)
 
