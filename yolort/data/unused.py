@@ -16,7 +16,7 @@ from yolort.images import is_image
 SNIFFED = 2**16  # the characters that tell what a file is
 _OTHER_IMAGES = ".arw .cr2 .cr3 .dcm .dng .exr .heif .jxl .nef .orf .psd .raf .raw .rw2".split()
 _LABEL_PATTERNS = {
-    ".txt": r"(?m)^\s*\S+([ \t,;]+-?[\d.][\d.,e-]*){4}",
+    ".txt": r"(?m)^[ \t]*\S{1,80}([ \t,;]{1,20}-?[\d.][\d.,e-]{0,30}){4}",
     ".xml": r"(?i)<annotations?[\s>]",
     ".json": r'"(annotations|images|licenses|shapes|objects|regions|mark)"\s*:\s*\[',
     ".csv": r"(?i)\A.*\b(x_?min|bbox)",
