@@ -13,10 +13,11 @@ from benchmarks import frames, int8, kernels, startup, traffic, tree, workloads
 from benchmarks.compare import Bench, Case
 from benchmarks.report import machine, write_report
 from yolort.console import log
-from yolort.runtime.hardware import why_no_gpu
+from yolort.runtime.devices import why_no_gpu
 
 SECTIONS = {
     "preprocess": ("Preprocess", kernels.preprocess),
+    "staging": ("Staging a host frame for the GPU", kernels.staging),
     "postprocess": ("Decode and NMS", kernels.postprocess),
     "loss": ("Loss", kernels.loss),
     "frames": ("1080p frame to boxes", frames.run),
@@ -47,7 +48,10 @@ def run(bench: Bench, sections: list[str], folder: Path) -> bool:
             log.exception(title)
             add(title, Case("the rest", [{"contender": "all", "failed": repr(error)[:300]}]))
     if reason := why_no_gpu():
-        add("On a GPU", Case("every case", [{"contender": name, "not_run": reason} for name in frames.GPU_CONTENDERS]))
+        add(
+            "On a GPU",
+            Case("every case", [{"contender": name, "not_run": reason.reason} for name in frames.GPU_CONTENDERS]),
+        )
     return not any("failed" in row for cases in report["sections"].values() for case in cases for row in case["rows"])
 
 

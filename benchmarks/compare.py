@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.peers import NotAvailableError, Result
 from yolort.console import log
-from yolort.ops.reference.postprocess import box_iou
+from yolort.ops.reference.boxes import box_iou
 from yolort.runtime.latency import Timing, measure
 
 Maker: TypeAlias = Callable[[], Callable[[], Any]]  # sets a contender up, and returns one call of it

@@ -58,7 +58,8 @@ def stages(folder: Path) -> list[list[Step]]:
     benchmarks = f"{python} -m benchmarks --device cuda --seconds 0.5"
     plugins = f"cmake --build {BUILD} --target plugin_test && compute-sanitizer --error-exitcode 1 {BUILD}/plugin_test"
     return [
-        [Step("build", build, 70), Step("torch", f"{python} -c '{load}' && nvidia-smi", 70)],
+        # Every later step needs the build, so its limit is generous. What it leaves goes to the last step.
+        [Step("build", build, 180), Step("torch", f"{python} -c '{load}' && nvidia-smi", 180)],
         [
             Step("tests of the ops", f"{tests} tests/ops", 140),
             Step("tests of the pipeline", f"{tests} tests/runtime -k 'not whole_models'", 140),
@@ -72,7 +73,7 @@ def stages(folder: Path) -> list[list[Step]]:
             Step("plugins", f"if [ -e {BUILD}/libyolort_plugins.so ]; then {plugins}; else exit 77; fi", 140),
         ],
         [Step("kernel times", f"{benchmarks} preprocess postprocess loss --out {out}/kernels", 50)],
-        [Step("frame times", f"{benchmarks} frames --models yolov3-416 --out {out}/frames", 200)],
+        [Step("frame times", f"{benchmarks} frames --models yolov3-416 --out {out}/frames", 100)],
     ]
 
 

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 from torch import Tensor
 
 from benchmarks import ceilings, torch_peers, workloads
@@ -18,6 +20,7 @@ from yolort.ops.frames import as_frame
 from yolort.ops.settings import GEOMETRY_WORDS, box_count, head_spec
 from yolort.ops.target import Target
 from yolort.runtime.cpu import Postprocess
+from yolort.runtime.gpu.buffers import pack
 from yolort.runtime.gpu.queue import Queue
 
 _PHOTOS, _CROWDS = 20, (1_000, 10_000)
@@ -80,6 +83,33 @@ def preprocess(bench: Bench) -> Iterator[Case]:
         share = f"{1e3 * moved / ms / ceiling:.0%} of the memory's {ceiling / 1e9:,.0f} GB/s"
         case.facts["bytes"] = f"{moved / 1e6:.1f} MB, which caches can hold, at {share}"
     yield case
+
+
+def staging(bench: Bench) -> Iterator[Case]:
+    """The host's share of an upload to the GPU, which needs none: a frame's copy into the staging buffer."""
+    frame = workloads.frame()
+    views = {
+        "yolort, contiguous": frame,
+        "yolort, channels reversed": frame[..., ::-1].copy()[..., ::-1],
+        "yolort, channels first": np.ascontiguousarray(frame.transpose(2, 0, 1)).transpose(1, 2, 0),
+    }
+    buffer = np.empty(frame.size, np.uint8)
+
+    def stage(view: np.ndarray) -> np.ndarray:
+        runs, offset, strides = pack(view)
+        np.copyto(buffer.reshape(runs.shape), runs)
+        return as_strided(buffer[offset:], view.shape, strides)
+
+    calls = {name: functools.partial(stage, view) for name, view in views.items()}
+    calls["NumPy's copy to contiguous, channels reversed"] = functools.partial(
+        np.ascontiguousarray, views["yolort, channels reversed"]
+    )
+    makers: dict[str, Maker] = {
+        name: functools.partial(Bench.finished, replace(bench, device="cpu"), call) for name, call in calls.items()
+    }
+    yield compare(
+        "1080p", makers, lambda staged: None if np.array_equal(staged, frame) else "its pixels differ", bench.seconds
+    )
 
 
 def _launch_preprocess(target: Target, table: Tensor, output: Tensor) -> None:

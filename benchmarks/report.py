@@ -11,7 +11,7 @@ from typing import Any
 
 from yolort import __version__
 from yolort.files import atomic, write_json, write_text
-from yolort.runtime import hardware
+from yolort.runtime.devices import choose_device
 
 _PACKAGES = "torch torchvision openvino onnxruntime opencv-python-headless tensorrt tensorrt-rtx".split()
 _FLAGS = "avx2", "avx512f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_tile", "asimddp", "bf16"
@@ -27,7 +27,7 @@ def machine() -> dict[str, str]:
         "yolort": f"{__version__}, commit {git.stdout.strip() or 'not known'}",
         "processor": f"{info.get('model name', platform.machine())}, {len(os.sched_getaffinity(0))} cores "
         f"({', '.join(flags)})",
-        "GPU": "none" if hardware.why_no_gpu() else str(hardware.gpu()),
+        "GPU": str(choose_device().gpu or "none"),
         "versions": ", ".join([f"Python {platform.python_version()}", *(f"{p.name} {p.version}" for p in installed)]),
     }
 

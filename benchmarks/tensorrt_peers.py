@@ -13,7 +13,7 @@ from yolort import Model
 from yolort.compiler.graph import GraphWriter
 from yolort.compiler.to_onnx import to_onnx, with_precision
 from yolort.export.onnx_file import write_decode
-from yolort.runtime import hardware
+from yolort.runtime.devices import choose_device
 from yolort.runtime.gpu.builder import build_engine
 from yolort.runtime.gpu.tensorrt import FULL, LoadedEngine, library
 
@@ -55,7 +55,7 @@ def tensorrt_pipeline(model: Model, frames: torch.Tensor, conf: float, plugin: b
     trt.init_libnvinfer_plugins(logger, "")
     if plugin and not any(one.name == "EfficientNMS_TRT" for one in trt.get_plugin_registry().all_creators):
         raise NotAvailableError(f"TensorRT {trt.__version__} has no EfficientNMS")
-    loaded = LoadedEngine(FULL, build_engine(with_nms(model, "fp16", conf, plugin), FULL, hardware.gpu(0), 1))
+    loaded = LoadedEngine(FULL, build_engine(with_nms(model, "fp16", conf, plugin), FULL, choose_device(0).gpu, 1))
     context, stream = loaded.engine.create_execution_context(), torch.cuda.Stream()
     images = resized(frames, model.spec, torch.float16).contiguous()
     tensors = loaded.attach(context, {"images": images}, frames.device)

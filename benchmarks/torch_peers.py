@@ -21,9 +21,9 @@ from yolort import Model, Spec
 from yolort.models.layers import Weighted
 from yolort.ops import Settings, reference
 from yolort.ops.frames import as_frame
-from yolort.runtime.cpu import core
 from yolort.runtime.gpu.queue import Queue
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
+from yolort.runtime.openvino import core
 from yolort.runtime.quiet import import_openvino
 
 
@@ -53,7 +53,7 @@ class TorchPostprocess:
         self._softmax = model.spec.heads[0].kind == "region"
         for head, (_, rows, columns) in zip(model.spec.heads, model.head_shapes(), strict=True):
             like = torch.empty(1, len(head.anchors), rows, columns)
-            parts = torch.broadcast_tensors(*reference.postprocess.layout(like, head, model.spec.size))
+            parts = torch.broadcast_tensors(*reference.boxes.layout(like, head, model.spec.size))
             tables.append(torch.cat(parts, -1).flatten(0, 2))
         self._table = torch.cat(tables).to(device)  # each box's cell, cell size and anchor
 

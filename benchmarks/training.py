@@ -21,7 +21,7 @@ from yolort.evaluation.curves import class_curves
 from yolort.models.builtin import builtin_sections
 from yolort.models.cfg import render_cfg
 from yolort.runtime.engine import Found
-from yolort.training.demo_scenes import NAMES, Scene, background, paint, place_shapes, save_picture, write_dataset
+from yolort.training.demo_scenes import NAMES, Scene, background, paint, place_shapes, write_dataset, write_image
 from yolort.training.train import Trained
 
 TREE = "shape\n  disc\n  polygon\n    square\n    triangle\n"
@@ -48,7 +48,7 @@ def write_class_folders(folder: Path, names: Sequence[str], each: int, draw: Cal
     random = np.random.default_rng([seed, 1])
     for class_id, name in enumerate(names):
         for index in range(each):
-            save_picture(folder / name / f"{class_id}-{index}.jpg", draw(random, [class_id])[0])
+            write_image(folder / name / f"{class_id}-{index}.jpg", draw(random, [class_id])[0])
     return folder
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from yolort import limits
+from yolort import limits, urls
 from yolort.errors import YolortError
 from yolort.scratch import Scratch, is_scratch, scratch_for
 
@@ -81,9 +81,18 @@ def files_under(root: Path, depth: int | None = None) -> Iterator[Path]:
     return walk(root, frozenset())
 
 
+def refuse_url(path: object, role: str) -> None:
+    """A URL in the place of a path would put its password in the name of a file or a folder."""
+    scheme, separator, _ = str(path).partition(":/")  # a Path has dropped the second slash
+    if separator and scheme.lower() in urls.SCHEMES:
+        raise YolortError(f"{role} needs a path, and was given a URL. URLs go in: yolort detect PLAN URL [--save DIR]")
+
+
 @contextlib.contextmanager
 def writing(*paths: StrPath) -> Iterator[None]:
     """Turn a failure to write `paths` into a message with the remedy for its cause."""
+    for path in paths:
+        refuse_url(path, "an output")
     try:
         yield
     except OSError as error:

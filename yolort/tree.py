@@ -43,6 +43,12 @@ class Tree:
         return sorted(found)
 
     @functools.cached_property
+    def groups(self) -> list[slice]:
+        """The softmax groups, parents' before their children's."""
+        starts = [k for k, parent in enumerate(self.parents) if k == 0 or parent != self.parents[k - 1]]
+        return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(self.parents)], strict=True)]
+
+    @functools.cached_property
     def table(self) -> np.ndarray:
         """What the kernels read, int32 [classes, 4]: parent, its group's start and end, and first child or -1."""
         parents = np.array(self.parents, np.int32)

@@ -32,7 +32,7 @@ def command(
     resize: ResizeOption = None,
     max_det: Annotated[int, typer.Option(help="The ceiling on detections a frame, on a GPU.")] = 1000,
     calibration: Annotated[Path | None, typer.Option(help="For int8: a dataset or a folder of images.")] = None,
-    budget: Annotated[float, typer.Option(help="For int8: the points of AP50 that may be lost.")] = 1.0,
+    budget: Annotated[float, typer.Option(help="For int8: the points of AP, and of AP50, that may be lost.")] = 1.0,
     verify_on: Annotated[Path | None, typer.Option(help="Images to verify on, besides the built-in ones.")] = None,
     device: DeviceOption = None,
     json_file: JsonOption = None,

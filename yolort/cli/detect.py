@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from yolort.cli.common import DeviceOption, PlanArgument, check_json_file
-from yolort.cli.terminal import print_error, refuse_url
+from yolort.cli.terminal import print_error
 from yolort.console import log, printable, progress
 from yolort.errors import YolortError
-from yolort.files import writing
+from yolort.files import refuse_url, writing
 
 if TYPE_CHECKING:
     from yolort.video.result import Result

@@ -1,11 +1,7 @@
 """`yolort doctor`."""
 
-import importlib.metadata
-import json
 import platform
-import shlex
 from typing import NamedTuple
-from urllib.parse import unquote, urlparse
 
 import yolort
 from yolort.cli.common import JsonOption, check_json_file, report, table
@@ -18,53 +14,28 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-def _version(*distributions: str) -> str | None:
-    found = (one.version for name in distributions for one in importlib.metadata.distributions(name=name))
-    return next(found, None)
-
-
-def _reinstall() -> str:
-    """From where it was installed: the name yolort on PyPI is another project's."""
-    origins = (one.read_text("direct_url.json") for one in importlib.metadata.distributions(name="yolort"))
-    origin = json.loads(next(filter(None, origins), "{}"))
-    source = "PATH_OF_THE_YOLORT_CHECKOUT"
-    if "vcs_info" in origin:
-        source = f"git+{origin['url']}"
-    elif "dir_info" in origin:
-        source = unquote(urlparse(origin["url"]).path)
-    elif origin.get("url", "").endswith(".tar.gz"):
-        source = origin["url"]
-    return f"pip install --force-reinstall --no-deps --no-cache-dir {shlex.quote(source)}"
-
-
 def findings() -> list[Finding]:
     from yolort import _C
-    from yolort.runtime import hardware
+    from yolort.runtime import devices
+    from yolort.runtime.gpu import tensorrt
+    from yolort.runtime.installation import reinstall_command, version_of
 
-    reinstall, no_gpu, driver = _reinstall(), hardware.why_no_gpu(), hardware.driver_cuda_version()
-    found = [Finding("yolort", True, f"{yolort.__version__}, Python {platform.python_version()}, {platform.machine()}")]
-    kernels = (
-        f"CUDA {_C.CUDA_VERSION}, for {_C.CUDA_ARCHITECTURES}" if _C.CUDA_VERSION else "no nvcc was found at install"
-    )
-    found.append(Finding("CUDA kernels", bool(_C.CUDA_VERSION), kernels, f"YOLORT_CUDA=wheels {reinstall}"))
-    if driver is None:
-        remedy = "install NVIDIA's driver, if this machine has an NVIDIA GPU"
-    elif _C.CUDA_VERSION and driver[0] < int(_C.CUDA_VERSION.partition(".")[0]):
-        remedy = f"update the driver, or with CUDA {driver[0]}'s nvcc on the PATH: {reinstall}"
-    else:
-        remedy = "pip install --force-reinstall torch torchvision" if _C.CUDA_VERSION else "get the CUDA kernels first"
-    found.append(Finding("GPU", not no_gpu, no_gpu or str(hardware.gpu()), remedy))
-    for name, distributions in {
-        "torch": ["torch"],
-        "OpenVINO": ["openvino"],
-        "PyAV": ["av"],
-        "TensorRT": ["tensorrt", "tensorrt-cu13", "tensorrt-cu12"],
-        "TensorRT for RTX": ["tensorrt-rtx", "tensorrt-rtx-cu13", "tensorrt-rtx-cu12"],
-    }.items():
-        version = _version(*distributions)
-        wanted = "'av>=18.1,<19'" if name == "PyAV" else distributions[0]
-        found.append(Finding(name, bool(version), version or "not installed", f"pip install {wanted}"))
-    found.append(_plugins(_version("tensorrt", "tensorrt-cu13", "tensorrt-cu12"), reinstall))
+    def finding(name: str, detail: str, obstacle: devices.Obstacle | None) -> Finding:
+        return Finding(name, False, *obstacle) if obstacle else Finding(name, True, detail)
+
+    gpus, no_gpu = devices.usable_gpus()
+    found = [
+        finding("yolort", f"{yolort.__version__}, Python {platform.python_version()}, {platform.machine()}", None),
+        finding("CUDA kernels", f"CUDA {_C.CUDA_VERSION}, for {_C.CUDA_ARCHITECTURES}", devices.kernels_obstacle()),
+        finding("GPU", ", ".join(f"cuda:{gpu.number} {gpu}" for gpu in gpus), no_gpu),
+    ]
+    for name, package, requirement in ("torch",) * 3, ("OpenVINO", "openvino", "openvino"), ("PyAV", "av", "'av<19'"):
+        version = version_of(package)
+        found.append(Finding(name, bool(version), version or "not installed", f"pip install {requirement}"))
+    for runtime, title in tensorrt.TITLES.items():
+        obstacle = tensorrt.obstacle(runtime, gpus[0] if gpus else None)
+        found.append(finding(title, tensorrt.installed_version(runtime) or "installed", obstacle))
+    found.append(_plugins(tensorrt.installed_version(tensorrt.FULL), reinstall_command()))
     return found
 
 

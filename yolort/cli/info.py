@@ -9,6 +9,7 @@ from yolort.errors import YolortError
 
 def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     """Say what a plan holds, what it was built for, and whether it runs here."""
+    from yolort.compiler.record import describe_int8, describe_verification
     from yolort.runtime.engine import why_it_cannot_run
     from yolort.runtime.plan import read_plan, read_record
 
@@ -19,8 +20,8 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     with contextlib.suppress(YolortError):
         record = {key: value for key, value in read_record(plan).items() if key in ("verification", "int8")}
         verified = "no: run `yolort verify` where it will be used"
-    if agreement := record.get("verification"):
-        verified = f"when built: {agreement['agreeing']} of {agreement['boxes']} boxes agree with the model"
+    checks = describe_verification(record["verification"]) if record.get("verification") else [("verified", verified)]
+    checks += [("int8", describe_int8(record["int8"]))] if "int8" in record else []
     obstacle = why_it_cannot_run(loaded)
     heads = zip(spec.heads, description.head_shapes, strict=True)
     rows = [
@@ -35,7 +36,7 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
             "classes",
             f"{spec.classes}{' in a tree' if spec.tree else ''}: {textwrap.shorten(', '.join(spec.names), 1000)}",
         ),
-        ("verified", verified),
+        *checks,
         ("runs here", f"no: {obstacle}" if obstacle else "yes"),
         ("rebuild", description.command),
     ]

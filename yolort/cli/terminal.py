@@ -12,8 +12,7 @@ from typer.core import TyperGroup
 
 from yolort import urls
 from yolort.console import log, printable
-from yolort.errors import YolortError
-from yolort.files import writing
+from yolort.files import refuse_url, writing
 
 
 def _safe(text: str) -> str:
@@ -70,13 +69,6 @@ class Commands(TyperGroup):
                     usage.message = usage.message.replace(typed, urls.redact_mistyped(typed))
                 usage.message = _safe(usage.message)
             raise
-
-
-def refuse_url(path: object, role: str) -> None:
-    """A URL in the place of a path would put its password in the name of a file or a folder."""
-    scheme, separator, _ = str(path).partition(":/")  # a Path has dropped the second slash
-    if separator and scheme.lower() in urls.SCHEMES:
-        raise YolortError(f"{role} needs a path, and was given a URL. URLs go in: yolort detect PLAN URL [--save DIR]")
 
 
 class _CheckedOutput:

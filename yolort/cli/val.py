@@ -20,6 +20,7 @@ def command(
     ] = None,
     conf: Annotated[float, typer.Option(help="Keep detections above this score.")] = 0.005,
     iou: Annotated[float, typer.Option(help="The NMS threshold.")] = 0.45,
+    max_det: Annotated[int | None, typer.Option(help="The most detections an image.", show_default="1000")] = None,
     curves: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw precision-recall curves.")] = None,
     loss: Annotated[bool, typer.Option("--loss", help="List the images with the highest loss.")] = False,
     preset: Annotated[str, typer.Option(help="For --loss: default, yad2k, region, yolov3 or yolo.")] = "default",
@@ -33,7 +34,16 @@ def command(
     check_json_file(json_file, plan, f"{plan}.json", data, curves)
     refuse_overwrite(curves, plan, data)
     result = evaluate(
-        plan, data, split, conf=conf, iou=iou, loss=preset if loss else None, curves=curves, device=device, seed=seed
+        plan,
+        data,
+        split,
+        conf=conf,
+        iou=iou,
+        max_det=max_det,
+        loss=preset if loss else None,
+        curves=curves,
+        device=device,
+        seed=seed,
     )
     report(json_file, result, describe(result))
 

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from yolort.compiler.choose import choose_backend, choose_precisions
+from yolort.compiler.expectation import expect
 from yolort.compiler.plans import built_for, compile_plan
+from yolort.compiler.rounding import torch_reference
 from yolort.compiler.samples import picture_paths
 from yolort.compiler.to_onnx import to_onnx
-from yolort.compiler.verify import expect, summary, verify_engine
+from yolort.compiler.verify import summary, verify_engine
 from yolort.console import log
 from yolort.errors import VerificationError, YolortError
 from yolort.files import StrPath
@@ -21,12 +23,13 @@ from yolort.images import builtin_pictures
 from yolort.models.load import Names, load_model
 from yolort.models.model import Model
 from yolort.models.runs import newest_checkpoint
+from yolort.ops.settings import Settings
+from yolort.runtime.devices import DeviceName
 from yolort.runtime.engine import open_engine, why_it_cannot_run
-from yolort.runtime.hardware import DeviceName
-from yolort.runtime.plan import Description, check_replaceable
+from yolort.runtime.plan import Description, Plan, check_replaceable
 from yolort.spec import Resize, Size
 
-MAX_DET = 1000
+MAX_DET = Settings.max_det
 _VERIFIED_PICTURES = 32
 
 
@@ -56,7 +59,7 @@ def build(
         batch: the most frames that run together. A call may still pass any number.
         max_det: the ceiling on detections a frame, for GPU plans.
         calibration: for int8, a dataset or a folder of images.
-        budget: for int8, the points of AP50 that may be lost.
+        budget: for int8, the points of AP, and of AP50, that may be lost.
         verify_on: images to verify on, besides the built-in ones.
 
     Returns:
@@ -69,7 +72,7 @@ def build(
     if (precisions == ["int8"]) != (calibration is not None):
         raise YolortError("int8 needs images to find its ranges. Pass --precision int8 and --calibration together.")
     if not 0 <= budget <= 100:
-        raise YolortError(f"the budget is {budget}. Give the points of AP50 that int8 may lose, from 0 to 100.")
+        raise YolortError(f"the budget is {budget}. Give the points of AP that int8 may lose, from 0 to 100.")
     pictures = builtin_pictures() + (picture_paths(verify_on, _VERIFIED_PICTURES) if verify_on else [])
     model = named_or_newest(model, weights)
     given: dict[str, Any] = {
@@ -98,37 +101,44 @@ def build(
     )
     log.info("Backend: %s, %s", choice.backend, choice.reason)
     log.info("Input: %dx%d, %s; %d classes", *spec.size, spec.resize, spec.classes)
-    expectations = [expect(model, picture) for picture in pictures]
+    expectations = [expect(torch_reference(model), spec, picture) for picture in pictures]
     graph, record = to_onnx(model), dict[str, Any]()
 
-    for attempt in precisions:
-        description = replace(described, precision=attempt)
+    def verified(built: Plan) -> dict[str, Any] | None:
+        """None where the engine cannot run on this machine."""
+        if why_it_cannot_run(built, device):
+            return None
+        with contextlib.closing(open_engine(built, device)) as engine:
+            if engine.precision != (wanted := built.description.precision):
+                log.warning("This processor has no %s, so here the plan runs in %s.", wanted, engine.precision)
+            return verify_engine(engine, built.description, pictures, expectations)
+
+    try:
+        # int8 is measured against the float engine, so that one is verified first.
+        floats = precisions if calibration is None else choose_precisions(None, choice.backend)
+        for attempt in floats:
+            built = compile_plan(path, graph, replace(described, precision=attempt), choice)
+            try:
+                record["verification"] = verified(built)
+                break
+            except VerificationError as error:
+                if error.stage != "network" or attempt == floats[-1]:
+                    raise
+                log.warning("The %s engine is not close enough to the model. Trying %s.", attempt, floats[-1])
         if calibration is not None:
             from yolort.compiler.int8 import build_int8
 
-            built, record["int8"] = build_int8(path, graph, description, choice, calibration, budget)
-        else:
-            built = compile_plan(path, graph, description, choice)
-        if reason := why_it_cannot_run(built, device):
-            log.warning(
-                "NOT VERIFIED: %s. Run `yolort verify %s` where it will be used.", reason, shlex.quote(path.name)
-            )
-            record["verification"] = None
-            break
-        try:
-            with contextlib.closing(open_engine(built, device)) as engine:
-                if engine.precision != attempt:
-                    log.warning("This processor has no %s, so here the plan runs in %s.", attempt, engine.precision)
-                record["verification"] = verify_engine(engine, built.description, pictures, expectations)
-        except VerificationError as error:
-            if error.stage != "network" or attempt == precisions[-1]:
-                raise VerificationError(f"{path}: not written: {error}", error.stage) from None
-            log.warning("Trying %s, since %s", precisions[-1], str(error).rpartition(". ")[0])
-        else:
-            log.info(summary(record["verification"]))
-            break
+            built, record["int8"] = build_int8(built, graph, choice, calibration, budget)
+            record["verification"] = verified(built)
+    except VerificationError as error:
+        raise VerificationError(f"{path}: not written: {error}", error.stage) from None
+    if record["verification"]:
+        log.info(summary(record["verification"]))
+    else:
+        reason = why_it_cannot_run(built, device)
+        log.warning("NOT VERIFIED: %s. Run `yolort verify %s` where it will be used.", reason, shlex.quote(path.name))
     recorded = zip(builtin_pictures(), expectations, strict=False)
-    built.write(record | {"reference": {picture.name: expectation.thinned() for picture, expectation in recorded}})
+    built.write(record | {"reference": {picture.name: expectation.to_json() for picture, expectation in recorded}})
     return {"plan": str(path), "description": built.description.to_json(), **record}
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import datetime
-import importlib.metadata
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +13,9 @@ import yolort
 from yolort.compiler.choose import Choice
 from yolort.compiler.to_onnx import with_precision
 from yolort.console import log
-from yolort.errors import YolortError
+from yolort.runtime.installation import version_of
 from yolort.runtime.onnx_ops import check_supported
-from yolort.runtime.plan import Description, Plan
+from yolort.runtime.plan import Description, Plan, record_path
 
 
 def compile_plan(path: Path, graph: onnx.ModelProto, description: Description, choice: Choice) -> Plan:
@@ -40,12 +39,10 @@ def compile_plan(path: Path, graph: onnx.ModelProto, description: Description, c
             description, typed = replace(description, plugins=True), copy.deepcopy(typed)
             plugins.append_postprocessing(typed, description.spec, description.max_det)
     name = description.as_network_name()
-    with torch.cuda.device(choice.index) if choice.gpu else contextlib.nullcontext():
+    with torch.cuda.device(choice.gpu.number) if choice.gpu else contextlib.nullcontext():
         engine = builder.build_engine(typed, choice.runtime, choice.gpu, description.batch, name)
     if name.encode() not in engine:
-        raise YolortError(
-            f"{path}: this TensorRT did not keep the plan's description. Use --backend cuda, and report it."
-        )
+        log.warning("This TensorRT hides the plan's description, so keep %s beside the plan.", record_path(path))
     return Plan(path, description, engine)
 
 
@@ -55,6 +52,6 @@ def built_for(choice: Choice) -> dict[str, str]:
 
         version = library(choice.runtime)[0].__version__
     else:
-        version = next((found.version for found in importlib.metadata.distributions(name=choice.runtime)), "")
+        version = version_of(choice.runtime) or ""
     gpu = {"gpu": str(choice.gpu), "capability": "{}.{}".format(*choice.gpu.capability)} if choice.gpu else {}
     return {"runtime": choice.runtime, "version": version, **gpu}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from yolort.compiler.graph import GraphWriter, drop_unused
 from yolort.ops import reference
-from yolort.ops.reference.postprocess import box_iou
+from yolort.ops.reference.boxes import box_iou
 from yolort.ops.settings import Settings
 from yolort.runtime.onnx_ops import OPERATORS, Program, convolve
 from yolort.spec import Spec

@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from yolort.data.dataset import open_dataset
+from yolort.data.paths import data_files
 from yolort.errors import YolortError
 from yolort.files import StrPath, reading
-from yolort.images import images_in, is_image
+from yolort.images import is_image
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ def picture_paths(data: StrPath, most: int) -> list[Path]:
     with reading(path):
         path.stat()
     if path.is_dir():
-        paths = images_in(path)
+        paths = sorted(filter(is_image, data_files(path)))
     elif is_image(path):
         paths = [path]
     else:

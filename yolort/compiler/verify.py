@@ -1,190 +1,188 @@
-"""Running an engine beside its model, stage by stage."""
+"""Running an engine beside its model, stage by stage. It does without torch."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from yolort import reference
+from yolort.compiler import agreement
+from yolort.compiler.expectation import Expectation, all_scores, features
+from yolort.console import log
 from yolort.errors import VerificationError, YolortError
 from yolort.files import StrPath
 from yolort.images import builtin_pictures
-from yolort.models.model import Model
-from yolort.ops import reference
 from yolort.ops.frames import as_frame
-from yolort.ops.reference.postprocess import box_iou, clip, to_source
 from yolort.ops.settings import Settings
+from yolort.reference.nms import box_iou, clip, to_source
+from yolort.runtime.devices import DeviceName
 from yolort.runtime.engine import Engine, Trace, open_engine
-from yolort.runtime.hardware import DeviceName
 from yolort.runtime.plan import Description, read_plan, read_record, record_path
 from yolort.spec import Spec
 
-BOXES_A_PICTURE = 50
-_RECORDED_VALUES = 1000  # of each head of each picture
 _INPUT_TOLERANCE = 2e-3  # half a grey level
 _ROUNDING = 1e-4  # between two fp32 computations of one score
 
 
 class Tolerance(NamedTuple):
-    heads: float  # |engine - model| / |model|, for each head
+    """How far a precision may move the model's best boxes, even where it does so by rounding alone."""
+
     score: float
     corners: float  # as a share of the box's longer side
-    share: float  # of the model's best boxes, which must be within both
+    share: float  # of the boxes, which must be within both
 
 
 TOLERANCES = {
-    "fp32": Tolerance(1e-3, 2e-3, 0.005, 1.0),
-    "fp16": Tolerance(0.02, 0.02, 0.03, 0.95),
-    "bf16": Tolerance(0.08, 0.08, 0.10, 0.90),
-    "int8": Tolerance(0.40, 0.25, 0.25, 0.75),  # its accuracy is held to a budget of its own
+    "fp32": Tolerance(2e-3, 0.005, 1.0),
+    "fp16": Tolerance(0.02, 0.03, 0.95),
+    "bf16": Tolerance(0.08, 0.10, 0.90),
+    "int8": Tolerance(0.25, 0.25, 0.75),  # its accuracy is held to a budget of its own
 }
 
 
-@dataclass(frozen=True)
-class Expectation:
-    """What the model gives for one picture."""
-
-    heads: list[Any]  # each flattened, at every `steps`-th value
-    steps: list[int]
-    boxes: list[list[float]]  # the best: index, class, score, corners in input pixels
-
-    def thinned(self) -> dict[str, Any]:
-        """For the record."""
-        steps = [len(head) // _RECORDED_VALUES | 1 for head in self.heads]
-        heads = [
-            [float(f"{x:.7g}") for x in head[::step].tolist()] for head, step in zip(self.heads, steps, strict=True)
-        ]
-        return asdict(Expectation(heads, steps, self.boxes))
+class _Difference(Exception):
+    """A stage's name, and how it differs."""
 
 
-def _all_scores(heads: Sequence[Tensor], spec: Spec) -> tuple[Tensor, Tensor]:
-    boxes, scores = reference.decode([head[None] for head in heads], spec, Settings(0.0, tree_subset=bool(spec.tree)))
-    return boxes[0], scores[0]
+@np.errstate(all="ignore")
+def _corner_error(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(a - b).max(-1) / ((b[..., 2:] - b[..., :2]).max(-1) + 1)
 
 
-def expect(model: Model, picture: StrPath) -> Expectation:
-    with torch.no_grad():
-        heads = [
-            head[0] for head in model(reference.preprocess([as_frame(picture)], model.spec.size, model.spec.resize)[0])
-        ]
-    boxes, scores = _all_scores(heads, model.spec)
-    best, label = scores.max(1)
-    top = [box for box in best.topk(min(BOXES_A_PICTURE, len(best))).indices.tolist() if best[box] > 0]
-    if not top or not all(head.isfinite().all() for head in heads):
-        raise VerificationError(
-            f"{picture}: the model itself gives NaN, infinity or no box with any score for it, so no engine can be "
-            "checked against it. Check the weights.",
-            "model",
-        )
-    rows = [[box, int(label[box]), float(best[box]), *boxes[box].tolist()] for box in top]
-    return Expectation([head.flatten() for head in heads], [1] * len(heads), rows)
+def _check_every_box(trace: Trace, spec: Spec) -> None:
+    """Decode of boxes that no picture detects, so that a fault in one anchor shows whichever anchor it is."""
+    if trace.decoded is None:
+        return
+    wanted, _ = reference.decode(trace.heads, spec, Settings(1.0))
+    wrong = np.flatnonzero(_corner_error(trace.decoded, wanted) > 10 * _ROUNDING)
+    if len(wrong):
+        found, right = (boxes[wrong[0]].round(1).tolist() for boxes in (trace.decoded, wanted))
+        raise _Difference("decode", f"it puts box {wrong[0]} at {found}, and its heads put it at {right}")
 
 
-def _corner_error(a: Tensor, b: Tensor) -> Tensor:
-    return (a - b).abs().amax(-1) / ((b[..., 2:] - b[..., :2]).amax(-1) + 1)
-
-
-def _check_postprocessing(trace: Trace, geometry: Tensor, spec: Spec, settings: Settings) -> tuple[str, str] | None:
+def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settings: Settings) -> None:
     """The engine's boxes against the reference ops on the engine's own heads, so that no precision is in the way."""
-    heads = [torch.from_numpy(head)[None] for head in trace.heads]
     assert isinstance(settings.conf, float)
-    boxes, scores = (
-        t[0] for t in reference.decode(heads, spec, replace(settings, conf=settings.conf * (1 - _ROUNDING)))
-    )
-    xyxy, confidence, class_id = map(torch.from_numpy, trace.found)
-    in_source, ordered = clip(to_source(boxes, geometry), geometry), scores.clone()
+    boxes, scores = reference.decode(trace.heads, spec, replace(settings, conf=settings.conf * (1 - _ROUNDING)))
+    xyxy, confidence, class_id = trace.found
+    in_source, ordered = clip(to_source(boxes, geometry), geometry), scores.copy()
     for box, score, label in zip(xyxy, confidence, class_id.tolist(), strict=True):
-        error = _corner_error(in_source, box).nan_to_num(1) + (scores[:, label % spec.classes] / score - 1).abs()
-        if not 0 <= label < spec.classes or not error.min() < 10 * _ROUNDING:
-            return "decode", f"it reports class {label} with {score:.4g} at {box.tolist()}, which its heads do not hold"
+        passing = np.flatnonzero(scores[:, label % spec.classes])
+        error = _corner_error(in_source[passing], box) + abs(scores[passing, label % spec.classes] / score - 1)
+        if not 0 <= label < spec.classes or not error.min(initial=1) < 10 * _ROUNDING:
+            how = f"it reports class {label} with {score:.4g} at {box.tolist()}, which its heads do not hold"
+            raise _Difference("decode", how)
         # Where two scores differ only by rounding, the reference takes them in the engine's order.
-        ordered[error.argmin(), label] = score * (1 + _ROUNDING)
-    ordered = ordered.where(ordered > settings.conf * (1 + _ROUNDING), 0)
+        ordered[passing[error.argmin()], label] = score * (1 + _ROUNDING)
+    ordered[ordered <= settings.conf * (1 + _ROUNDING)] = 0
     wanted, _, wanted_class = reference.nms(boxes, ordered, geometry, settings, spec.diou_beta)
     same = (_corner_error(wanted[:, None], xyxy[None]) < 10 * _ROUNDING) & (wanted_class[:, None] == class_id[None])
     matched = min(int(same.any(1).sum()), int(same.any(0).sum()))
     if max(len(wanted), len(xyxy)) - matched > len(wanted) // 50:  # an overlap may be at the threshold, to rounding
-        return "nms", f"it keeps {len(xyxy)} boxes and the reference {len(wanted)}, with {matched} in common"
-    return None
+        raise _Difference("nms", f"it keeps {len(xyxy)} boxes and the reference {len(wanted)}, {matched} in common")
+    if not len(xyxy):
+        raise _Difference("network", f"it finds no box above {settings.conf:.3g}")
+
+
+class _Run:
+    """Gathers what the engine gives, picture by picture, and judges the network on all of them together."""
+
+    def __init__(self, spec: Spec, precision: str, expectations: Sequence[Expectation]) -> None:
+        self._spec, self._precision, self._expectations = spec, precision, expectations
+        self._input_error = 0.0
+        self._features: list[np.ndarray] = []
+        self._boxes: list[np.ndarray] = []  # score and corners, of the model's best
+
+    def add(self, trace: Trace, image: np.ndarray) -> None:
+        expectation = self._expectations[len(self._boxes)]
+        error = float(np.abs(trace.input - image).max())
+        if not error <= _INPUT_TOLERANCE:
+            raise _Difference("preprocess", f"a pixel of its input is off by {error:.3g} of 1")
+        self._input_error = max(self._input_error, error)
+        if sample := expectation.sample:
+            self._features.append(features(trace.heads, self._spec)[0][sample.boxes][:, sample.columns])
+        boxes, scores = all_scores(trace.heads, self._spec)
+        at, label = expectation.best[:, :2].astype(int).T
+        self._boxes.append(np.column_stack([scores[at, label], boxes[at]]))
+
+    def judge_network(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"input_error": self._input_error}
+        samples = [one.sample for one in self._expectations if one.sample]
+        counts = [len(one.best) for one in self._expectations]
+        if samples and self._precision in agreement.ROUNDING:
+            parts = agreement.compare(samples, self._features, counts, self._precision)
+            if fault := next((part.fault for part in parts.values() if part.fault), None):
+                raise _Difference("network", fault)
+            report["outputs"] = {
+                name: {"error": part.error, "rounding": part.rounding, "bias": part.bias}
+                for name, part in parts.items()
+            }
+        found, wanted = np.concatenate(self._boxes), np.concatenate([one.best[:, 2:] for one in self._expectations])
+        tolerance, score_error = TOLERANCES[self._precision], np.abs(found[:, 0] - wanted[:, 0])
+        agree = (score_error <= tolerance.score) & (_corner_error(found[:, 1:], wanted[:, 1:]) <= tolerance.corners)
+        worst_picture = min(picture.mean() for picture in np.split(agree, np.cumsum(counts)[:-1]))
+        if agree.mean() < tolerance.share or worst_picture < 2 * tolerance.share - 1:
+            raise _Difference("network", f"only {agree.sum()} of the model's {len(agree)} best boxes agree")
+        return report | {
+            "score_error": float(score_error.max()),
+            "boxes": len(agree),
+            "agreeing": int(agree.sum()),
+            "mean_iou": float(np.nan_to_num(box_iou(found[:, 1:], wanted[:, 1:]), nan=1).mean()),
+        }
 
 
 def verify_engine(
     engine: Engine, description: Description, pictures: Sequence[StrPath], expectations: Sequence[Expectation]
 ) -> dict[str, Any]:
     """The agreement that was measured. Raises `VerificationError` at the first stage that differs."""
-    spec, tolerance = description.spec, TOLERANCES[engine.precision]
-
-    def differs(stage: str, picture: StrPath, how: str) -> VerificationError:
-        remedy = "Please report this as a fault in yolort."
-        if stage == "network" and engine.precision != "fp32":
-            remedy = "Build it with --precision fp32."
-        return VerificationError(
-            f"the {engine.precision} engine differs from its model, first at {stage}: on {picture}, {how}. {remedy}",
-            stage,
-        )
-
-    report = {"pictures": len(pictures), "input_error": 0.0, "head_error": 0.0, "score_error": 0.0, "detections": 0}
-    agreeing, overlaps = [], []
-    group = max(description.batch, 3)
-    for start in range(0, len(pictures), group):
-        paths, wanted = pictures[start : start + group], expectations[start : start + group]
-        frames = [as_frame(path) for path in paths]
-        # Low enough that every picture has boxes: two empty lists prove nothing.
-        settings = Settings(
-            min(0.25, *(0.5 * one.boxes[-1][2] for one in wanted)), max_det=min(100, description.max_det)
-        )
-        for path, frame, expectation, trace in zip(paths, frames, wanted, engine.trace(frames, settings), strict=True):
-            images, geometry = reference.preprocess([frame], spec.size, spec.resize)
-            error = float((torch.from_numpy(trace.input) - images[0]).abs().max())
-            if not error <= _INPUT_TOLERANCE:
-                raise differs("preprocess", path, f"a pixel of its input is off by {error:.3g} of 1")
-            report["input_error"] = max(report["input_error"], error)
-
-            heads = [torch.from_numpy(head) for head in trace.heads]
-            for index, (head, values, step) in enumerate(zip(heads, expectation.heads, expectation.steps, strict=True)):
-                values = torch.as_tensor(values).double()
-                error = float((head.flatten()[::step] - values).norm() / (values.norm() + 1e-30))
-                if not error <= tolerance.heads:
-                    raise differs("network", path, f"head {index} is off by {error:.2%}, over {tolerance.heads:.1%}")
-                report["head_error"] = max(report["head_error"], error)
-            boxes, scores = _all_scores(heads, spec)
-            rows = torch.tensor(expectation.boxes)
-            at, label = rows[:, 0].long(), rows[:, 1].long()
-            score_error = (scores[at, label] - rows[:, 2]).abs()
-            agreeing.append(
-                (score_error <= tolerance.score) & (_corner_error(boxes[at], rows[:, 3:]) <= tolerance.corners)
-            )
-            overlaps.append(box_iou(boxes[at].double(), rows[:, 3:].double()))
-            report["score_error"] = max(report["score_error"], float(score_error.max()))
-            if agreeing[-1].double().mean() < 2 * tolerance.share - 1:
-                raise differs("network", path, f"{agreeing[-1].sum()} of the model's {len(rows)} best boxes agree")
-
-            if fault := _check_postprocessing(trace, geometry[0], spec, settings):
-                raise differs(fault[0], path, fault[1])
-            if not len(trace.found.xyxy):
-                raise differs("network", path, f"it finds no box above {settings.conf:.3g}")
-            report["detections"] += len(trace.found.xyxy)
-    agree = torch.cat(agreeing)
-    if agree.double().mean() < tolerance.share:
-        raise differs(
-            "network", f"{len(pictures)} pictures", f"{agree.sum()} of the model's {len(agree)} best boxes agree"
-        )
-    mean_iou = float(torch.cat(overlaps).nanmean().nan_to_num(1))
-    return report | {
-        "boxes": len(agree),
-        "agreeing": int(agree.sum()),
-        "mean_iou": mean_iou,
-        "precision": engine.precision,
-    }
+    spec, run = description.spec, _Run(description.spec, engine.precision, expectations)
+    group, detections, where = max(description.batch, 3), 0, ""
+    later: tuple[str, _Difference] | None = None  # a fault after the network, which may come from one in it
+    try:
+        for start in range(0, len(pictures), group):
+            paths, wanted = pictures[start : start + group], expectations[start : start + group]
+            frames = [as_frame(path) for path in paths]
+            # Low enough that every picture has boxes: two empty lists prove nothing.
+            conf = min(0.25, *(0.5 * float(one.best[-1, 2]) for one in wanted))
+            settings = Settings(conf, max_det=min(100, description.max_det))
+            for path, frame, trace in zip(paths, frames, engine.trace(frames, settings), strict=True):
+                where = f"on {path}, "
+                image, geometry = reference.preprocess(frame, spec.size, spec.resize)
+                run.add(trace, image)
+                detections += len(trace.found.xyxy)
+                try:
+                    _check_postprocessing(trace, geometry, spec, settings)
+                except _Difference as difference:
+                    later = later or (where, difference)
+        where = ""
+        report = run.judge_network()
+        # With no threshold, and at batch 1, for which an engine may have other kernels.
+        (alone,) = engine.trace([as_frame(pictures[0])], Settings(0.0, max_det=1, multi_label=False))
+        _check_every_box(alone, spec)
+        if description.batch > 1:
+            single = _Run(spec, engine.precision, expectations[:3])
+            for frame in map(as_frame, pictures[:3]):
+                (trace,) = engine.trace([frame], Settings(max_det=1))
+                single.add(trace, reference.preprocess(frame, spec.size, spec.resize)[0])
+            where = "at batch 1, "
+            single.judge_network()
+        if later:
+            where = later[0]
+            raise later[1]
+    except _Difference as difference:
+        stage, how = difference.args
+        coarse = stage == "network" and engine.precision != "fp32"
+        remedy = "Build it with --precision fp32." if coarse else "Please report this as a fault in yolort."
+        cause = f"the {engine.precision} engine differs from its model, first at {stage}: {where}{how}"
+        raise VerificationError(f"{cause}. {remedy}", stage) from None
+    return {"pictures": len(pictures), "detections": detections, "precision": engine.precision, **report}
 
 
 def summary(report: dict[str, Any]) -> str:
-    return (
-        "Verified in {precision} on {pictures} pictures: heads within {head_error:.1e} of the model's; {agreeing} of "
-        "its {boxes} best boxes agree (mean IoU {mean_iou:.4f}, scores within {score_error:.1e}); decode and NMS "
-        "match the reference on {detections} boxes."
-    ).format(**report)
+    closeness = "the same boxes as the model, to within rounding" if "outputs" in report else "the model's best boxes"
+    return f"Verified: on {report['pictures']} pictures, the {report['precision']} engine gives {closeness}."
 
 
 def verify(plan: StrPath, device: DeviceName = None) -> dict[str, Any]:
@@ -192,13 +190,13 @@ def verify(plan: StrPath, device: DeviceName = None) -> dict[str, Any]:
     loaded, pictures = read_plan(plan), builtin_pictures()
     record = read_record(plan)
     try:
-        expectations = [Expectation(**record["reference"][picture.name]) for picture in pictures]
-    except (KeyError, TypeError) as error:
+        expectations = [Expectation.from_json(record["reference"][picture.name]) for picture in pictures]
+    except (KeyError, TypeError, ValueError) as error:
         raise YolortError(f"{record_path(plan)}: lacks its reference outputs. Build the plan again.") from error
-    engine = open_engine(loaded, device)
-    try:
-        return verify_engine(engine, loaded.description, pictures, expectations)
-    except VerificationError as error:
-        raise VerificationError(f"{plan}: {error}", error.stage) from None
-    finally:
-        engine.close()
+    if not expectations[0].sample:
+        log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
+    with contextlib.closing(open_engine(loaded, device)) as engine:
+        try:
+            return verify_engine(engine, loaded.description, pictures, expectations)
+        except VerificationError as error:
+            raise VerificationError(f"{plan}: {error}", error.stage) from None

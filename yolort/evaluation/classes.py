@@ -15,6 +15,10 @@ from yolort.errors import YolortError
 _SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
+class NoSharedClassError(YolortError):
+    """A dataset is labelled, but with none of the model's classes."""
+
+
 @dataclass(frozen=True)
 class Matched:
     """A split in the model's numbering.
@@ -57,7 +61,7 @@ def match_classes(model_names: Sequence[str], split: Split) -> Matched:
         ids = [exact[name] for name in model_names[: len(ids)]]
     counts = split.boxes_per_class()
     if not any(count for k, count in zip(ids, counts, strict=True) if k >= 0):
-        raise YolortError(
+        raise NoSharedClassError(
             f"no class in the split {split.name!r} ({_some(split.names)}) is one of the model's ({_some(model_names)})."
             " Check the dataset, or build with the right --names."
         )

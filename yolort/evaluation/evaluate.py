@@ -20,10 +20,11 @@ from yolort.evaluation.plots import Chart, check_chart_path, save_charts
 from yolort.evaluation.unseen import checkpoint_of, images_to_score
 from yolort.files import StrPath
 from yolort.images import read_rgb
+from yolort.ops.frames import Frame
 from yolort.ops.loss_config import LossConfig
-from yolort.ops.settings import Settings
 from yolort.runtime.detector import Detector
 from yolort.runtime.engine import Found
+from yolort.runtime.options import Options
 
 CONF, IOU = 0.005, 0.45  # what Darknet scores with
 _NAMED_CURVES = 10
@@ -36,6 +37,7 @@ def evaluate(
     *,
     conf: float = CONF,
     iou: float = IOU,
+    max_det: int | None = None,
     loss: str | None = None,
     curves: StrPath | None = None,
     device: str | None = None,
@@ -47,6 +49,7 @@ def evaluate(
         plan: or a classifier's checkpoint or .cfg, whose top-1 and top-5 are scored on a folder for each class.
         split: by default the validation images, and none that was trained on. "held-out" is what training
             held out, with that `seed`.
+        max_det: the most detections an image; by default the detector's own.
         loss: a preset or "default", to list the images by their loss as well.
         curves: a picture file for the precision-recall curves.
     """
@@ -63,31 +66,36 @@ def evaluate(
         part = images_to_score(open_dataset(data), split, seed, checkpoint_of(detector), detector.names)
         matched = match_classes(detector.spec.names, part)
         subset = matched.labelled_classes() if detector.spec.tree else None
-        max_det, described = room_for(matched.samples), detector.description
-        if described.backend != "cpu" and max_det > described.max_det:
-            log.warning(
-                f"The plan keeps {described.max_det} boxes an image, which may cost recall. See build --max-det."
-            )
-            max_det = described.max_det
+        options: Options = {"conf": conf, "iou": iou, "subset": subset}
+        if max_det is not None:
+            options["max_det"] = max_det
+        cut: list[Sample] = []
         samples, found, losses, notes = [], [], [], list(part.notes)
         bar = stack.enter_context(progress())
         for sample, rgb in decoded(bar.track(matched.samples, description="scoring"), notes):
-            seen = detector(rgb, color="rgb", conf=conf, iou=iou, subset=subset, max_det=max_det)
+            seen = detector(Frame("rgb", (rgb,)), **options)
+            cut += [sample] if seen.truncated else []
             samples.append(sample)
             found.append(Found(seen.xyxy, seen.confidence, matched.of_model[seen.class_id]))
             if config:
                 losses.append(_image_loss(detector, sample, rgb, config))
+        _warn_of_crowds(cut, detector.settings(**options).max_det)
     report = score(replace(matched, samples=samples), found, curves)
-    report |= {"split": part.name, "conf": conf, "iou": iou, "notes": [note._asdict() for note in notes]}
+    report |= {"split": part.name, "conf": conf, "iou": iou, "truncated_images": len(cut)}
+    report |= {"notes": [note._asdict() for note in notes]}
     if loss:
         report["loss"] = float(np.mean([entry["loss"] for entry in losses]))
         report["loss_by_image"] = _worst_first(losses)
     return report
 
 
-def room_for(samples: Sequence[Sample]) -> int:
-    """The detections to keep in an image: more than the usual where the images are crowded."""
-    return max(Settings.max_det, *(3 * len(sample.xyxy) for sample in samples))
+def _warn_of_crowds(cut: Sequence[Sample], max_det: int) -> None:
+    """At a low threshold many images reach the cap, which costs recall only where their objects are many."""
+    if crowded := [sample for sample in cut if 3 * len(sample.xyxy) > max_det]:
+        log.warning(
+            f"{len(crowded)} crowded images, such as {crowded[0].image}, reached the cap of {max_det:,} detections, "
+            "which may cost recall. Raise --max-det, here and when detecting."
+        )
 
 
 def _evaluate_classifier(

@@ -8,21 +8,20 @@ import torch
 from torch import Tensor
 
 from yolort import ops
+from yolort.console import log
 from yolort.data.split import Sample
 from yolort.errors import YolortError
 from yolort.models.model import Model
-from yolort.runtime.hardware import gpu_index
+from yolort.runtime import driver
+from yolort.runtime.devices import DeviceName, choose_device
 
 
-def torch_device(name: str | None, local_rank: int = 0) -> torch.device:
+def torch_device(name: DeviceName, local_rank: int = 0) -> torch.device:
     """Under torchrun, a device that names no number is the process's own GPU."""
-    if (index := gpu_index(name)) is None or (name is None and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    if (number := local_rank if name is None or name.lower() == "cuda" else index) >= torch.cuda.device_count():
-        raise YolortError(
-            f"cuda:{number} is wanted, but torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
-        )
-    return torch.device("cuda", number)
+    device = choose_device(name, local_rank)
+    if device.obstacle and driver.cuda_version():
+        log.warning("Using the CPU, since %s.", device.obstacle)
+    return torch.device(str(device))
 
 
 def outputs(

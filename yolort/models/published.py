@@ -1,11 +1,13 @@
 """Darknet's published weights: their checksums, and a download that lets nothing else into the cache."""
 
+import base64
 import hashlib
 import http.client
 import os
 import urllib.request
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from yolort.console import log, progress
 from yolort.errors import YolortError
@@ -38,6 +40,16 @@ def is_published(path: Path, name: str) -> bool:
         )
 
 
+def _request(url: str) -> urllib.request.Request:
+    """A mirror's login goes in a header: urllib would take it for part of the host, and quote it in its errors."""
+    scheme, _, rest = url.partition("://")
+    login, _, address = rest.rpartition("@")
+    request = urllib.request.Request(f"{scheme}://{address}", headers={"User-Agent": "yolort"})
+    if login:
+        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote_to_bytes(login)).decode()}")
+    return request
+
+
 def download(name: str) -> Path:
     """The published weights of a built-in model, from the cache, from `YOLORT_WEIGHTS_URL` or from their makers."""
     if name not in PUBLISHED:
@@ -50,7 +62,7 @@ def download(name: str) -> Path:
     log.info("Downloading %s to %s", redact(url), path)
     with atomic(path) as scratch:
         try:
-            response = urllib.request.urlopen(urllib.request.Request(url, headers={"User-Agent": "yolort"}), timeout=30)
+            response = urllib.request.urlopen(_request(url), timeout=30)
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise YolortError(f"{url}: cannot be downloaded ({error}). {remedy}") from error
         with response, scratch.open("wb") as file, progress() as bar:

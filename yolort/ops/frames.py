@@ -1,7 +1,9 @@
 """Whatever holds a picture, as the arrays that the preprocess kernel reads. Pixels are not copied."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -38,13 +40,13 @@ class Frame:
     @classmethod
     def nv12(cls, y: Any, uv: Any, matrix: Matrix = "bt601", full_range: bool = False) -> "Frame":
         """From a luma plane, and chroma as [height / 2, width / 2, 2] or [height / 2, width]."""
-        uv = _as_array(uv)
-        return cls("nv12", (_as_array(y), uv.reshape(len(uv), -1, 2) if uv.ndim == 2 else uv), matrix, full_range)
+        y, uv = _as_planes(y, uv)
+        return cls("nv12", (y, uv.reshape(len(uv), -1, 2) if uv.ndim == 2 else uv), matrix, full_range)
 
     @classmethod
     def i420(cls, y: Any, u: Any, v: Any, matrix: Matrix = "bt601", full_range: bool = False) -> "Frame":
         """From a luma plane, and two chroma planes of half its height and width."""
-        return cls("i420", (_as_array(y), _as_array(u), _as_array(v)), matrix, full_range)
+        return cls("i420", _as_planes(y, u, v), matrix, full_range)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -63,17 +65,22 @@ class Frame:
         return _C.to_bgr(self.to_host().native)
 
 
+def is_encoded(image: Any) -> bool:
+    """Whether it is a path or a PIL image, whose pixels `as_frame` must decode into new memory."""
+    return isinstance(image, str | os.PathLike) or hasattr(image, "getexif")
+
+
 def as_frame(image: Any, color: Color | None = None) -> Frame:
     """A path, PIL image, array or tensor as a `Frame`.
 
     Height x width x channels is BGR and channels x height x width is RGB, unless `color` says otherwise. Paths and
-    PIL images know their own colours. Alpha is dropped, and uint16 keeps its high byte.
+    PIL images know their own colours. Alpha is dropped, and uint16 is scaled as `images.to_uint8` says.
     """
     if isinstance(image, Frame):
         return image
     if color not in (None, "bgr", "rgb"):
         raise YolortError(f"color is {color!r}. Use 'bgr' or 'rgb'.")
-    if isinstance(image, str | os.PathLike) or hasattr(image, "getexif"):
+    if is_encoded(image):
         from yolort import images
 
         return Frame("rgb", (images.to_rgb(image) if hasattr(image, "getexif") else images.read_rgb(image),))
@@ -89,6 +96,15 @@ def as_frame(image: Any, color: Color | None = None) -> Frame:
     return Frame(color or "bgr", (array,))
 
 
+def _as_planes(*planes: Any) -> tuple[Any, ...]:
+    """16-bit planes are scaled together, so that they get one depth."""
+    if not all(isinstance(plane, np.ndarray) and plane.dtype == np.uint16 for plane in planes):
+        return tuple(map(_as_array, planes))
+    joined = _as_array(np.concatenate([plane.ravel() for plane in planes]))
+    parts = np.split(joined, np.cumsum([plane.size for plane in planes[:-1]]))
+    return tuple(part.reshape(plane.shape) for part, plane in zip(parts, planes, strict=True))
+
+
 def _as_array(source: Any) -> Any:
     """A uint8 NumPy array, or a CUDA tensor that is ready on torch's current stream."""
     if not isinstance(source, np.ndarray):
@@ -96,7 +112,9 @@ def _as_array(source: Any) -> Any:
     if isinstance(source, np.ndarray) and source.dtype == np.uint8:
         return source
     if isinstance(source, np.ndarray) and source.dtype == np.uint16:
-        return (source >> 8).astype(np.uint8)
+        from yolort.images import to_uint8
+
+        return to_uint8(source)
     if str(source.dtype) != "torch.uint8":
         raise YolortError(f"a frame holds {source.dtype} values. Pass uint8 pixels from 0 to 255.")
     return source
@@ -108,19 +126,36 @@ def _from_foreign(source: Any) -> Any:
             return source.numpy(force=True) if hasattr(source, "is_cuda") else np.from_dlpack(source)
         import torch
 
+        if isinstance(source, torch.Tensor):
+            return source
+        # torch has no negative strides, so those axes cross over reversed, and are turned back on the device.
+        axes = _reversed_axes(getattr(source, "strides", None))
+        forward = tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(max(axes, default=-1) + 1))
         # torch passes its current stream to __dlpack__, and the producer makes that stream wait for its work.
-        return source if isinstance(source, torch.Tensor) else torch.from_dlpack(source)
+        return torch.from_dlpack(source[forward]).flip(axes) if axes else torch.from_dlpack(source)
     if hasattr(source, "__cuda_array_interface__"):
-        import torch
-
-        from yolort.ops.target import setting_up
-
-        tensor = torch.as_tensor(source)
-        with setting_up:
-            torch.cuda.synchronize(tensor.device)  # this interface need not name the stream that wrote the pixels
-        return tensor
+        return _from_cuda_array(source)
     hint = " cv2.imread gives None for a file that it cannot read." if source is None else ""
     raise YolortError(f"a frame is a {type(source).__name__}. Pass an array, a tensor, a PIL image or a path.{hint}")
+
+
+def _reversed_axes(strides: Sequence[int] | None) -> list[int]:
+    return [axis for axis, stride in enumerate(strides or ()) if stride < 0]
+
+
+def _from_cuda_array(source: Any) -> Any:
+    import torch
+
+    from yolort.ops.target import setting_up
+
+    interface = dict(source.__cuda_array_interface__)
+    if axes := _reversed_axes(strides := interface.get("strides") or ()):
+        lowest = interface["data"][0] + sum((interface["shape"][axis] - 1) * strides[axis] for axis in axes)
+        interface |= {"data": (lowest, interface["data"][1]), "strides": tuple(map(abs, strides))}
+    tensor = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface, owner=source))
+    with setting_up:
+        torch.cuda.synchronize(tensor.device)  # this interface need not name the stream that wrote the pixels
+    return tensor.flip(axes) if axes else tensor
 
 
 def placement(frame_size: tuple[int, int], size: tuple[int, int], resize: Resize) -> tuple[int, int, int, int]:

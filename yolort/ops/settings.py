@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -36,7 +36,7 @@ class Settings:
 
     conf: float | tuple[float, ...] = 0.25
     iou: float = 0.45
-    max_det: int = 300
+    max_det: int = 1000
     multi_label: bool = True
     agnostic: bool = False
     diou_beta: float | None = None
@@ -48,6 +48,8 @@ class Settings:
         for name, value in [*shares, ("iou", self.iou), ("tree_conf", self.tree_conf)]:
             if not 0 <= value <= 1:
                 raise YolortError(f"{name} is {value}. Use a number from 0 to 1.")
+        if self.diou_beta is not None and not 0 <= self.diou_beta < np.inf:
+            raise YolortError(f"diou_beta is {self.diou_beta}. Use 0 for plain IoU, or DIoU's exponent.")
         if not isinstance(self.max_det, int | np.integer) or self.max_det < 1:
             raise YolortError(f"max_det is {self.max_det}. Use a whole number from 1 up.")
         limits.check(self.max_det, limits.DETECTIONS, "max_det", "Use fewer.")
@@ -62,6 +64,11 @@ class Settings:
             np.array([*row, self.tree_conf, self.tree_subset], np.float32),
             np.full(spec.classes, self._class_conf, np.float32),
         )
+
+    @functools.cached_property
+    def with_one_more(self) -> "Settings":
+        """With room for one more detection, whose presence shows that `max_det` cuts the result."""
+        return replace(self, max_det=self.max_det + 1)
 
     @functools.cached_property
     def _class_conf(self) -> np.ndarray:

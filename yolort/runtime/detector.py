@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
@@ -11,11 +13,12 @@ import numpy as np
 
 from yolort.errors import YolortError
 from yolort.files import StrPath
-from yolort.ops.frames import Frame, as_frame, placement
+from yolort.ops.frames import Frame, as_frame, is_encoded, placement
 from yolort.ops.settings import Settings
 from yolort.runtime.detections import Detections
+from yolort.runtime.devices import DeviceName
 from yolort.runtime.engine import Engine, open_engine
-from yolort.runtime.hardware import DeviceName, thread_count
+from yolort.runtime.hardware import thread_count
 from yolort.runtime.options import Options, settle, to_settings
 from yolort.runtime.plan import Plan, read_plan
 
@@ -24,6 +27,10 @@ if TYPE_CHECKING:
     from yolort.ops.loss_config import LossConfig
     from yolort.ops.postprocess import Boxes
     from yolort.video.stream import Stream
+
+
+_DECODED_BYTES = 128 * 2**20  # of a call's files, before they are run and let go
+_reopening = threading.Lock()
 
 
 def _is_batch(frames: Any) -> bool:
@@ -47,13 +54,16 @@ class Detector:
         self, plan: StrPath | Plan, *, device: DeviceName = None, threads: int | None = None, **options: Unpack[Options]
     ) -> None:
         self.threads, self._threads_asked = thread_count(threads), threads
+        self._source = plan if isinstance(plan, Plan) else Path(plan).absolute()
         plan = plan if isinstance(plan, Plan) else read_plan(plan)
         self.path, self.description, self.spec = Path(plan.path).absolute(), plan.description, plan.description.spec
         self.device, self.options = device, settle(options)
-        if self.description.backend != "cpu":
-            self.options.setdefault("max_det", min(Settings.max_det, self.description.max_det))
+        settings = to_settings(self.options, self.spec)  # a mistake shows before the engine is loaded
+        self._engines = {os.getpid(): open_engine(plan, device, self.threads)}  # by process
+        self._closed = False
+        if "max_det" not in self.options and self.engine.max_det < settings.max_det:
+            self.options["max_det"] = self.engine.max_det
         self._settings = self._checked(to_settings(self.options, self.spec))
-        self._engine: Engine | None = open_engine(plan, device, self.threads)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -61,9 +71,19 @@ class Detector:
 
     @property
     def engine(self) -> Engine:
-        if self._engine is None:
+        """A forked process opens its own. The parent's stays referenced there, since freeing it needs lost threads."""
+        if not (engine := self._engines.get(os.getpid())):
+            with _reopening:
+                engine = self._engines.get(os.getpid()) or self._reopen()
+        return engine
+
+    def _reopen(self) -> Engine:
+        if self._closed:
             raise YolortError(f"{self.path}: this Detector is closed. Make a new one.")
-        return self._engine
+        plan = self._source if isinstance(self._source, Plan) else read_plan(self._source)
+        if plan.description != self.description:
+            raise YolortError(f"{self.path}: has changed since this Detector was made. Make a new one in the worker.")
+        return self._engines.setdefault(os.getpid(), open_engine(plan, self.device, self.threads))
 
     def settings(self, **options: Unpack[Options]) -> Settings:
         """This detector's options with these over them, as the kernels take them."""
@@ -74,26 +94,40 @@ class Detector:
         return self._checked(to_settings(self.options | settle(options), self.spec, **base))  # type: ignore[arg-type]
 
     def _checked(self, settings: Settings) -> Settings:
-        if self.description.backend != "cpu" and settings.max_det > self.description.max_det:
+        if settings.max_det > self.engine.max_det:
             raise YolortError(
                 f"{self.path}: max_det is {settings.max_det}, but the plan was built for at most "
-                f"{self.description.max_det}. Lower it, or build with --max-det {settings.max_det}."
+                f"{self.engine.max_det}. Lower it, or build with --max-det {settings.max_det}."
             )
         return settings
 
+    def _groups(self, frames: Any, options: Options) -> Iterator[list[Frame]]:
+        """A call's frames, in groups small enough that a long list of files is never all in memory."""
+        color, group, decoded = options.get("color", self.options.get("color")), [], 0
+        for item in frames if _is_batch(frames) else [frames]:
+            group.append(frame := as_frame(item, color))
+            decoded += frame.arrays[0].size if is_encoded(item) else 0
+            if decoded >= _DECODED_BYTES and len(group) % self.description.batch == 0:
+                yield group
+                group, decoded = [], 0
+        yield group
+
     def _frames(self, frames: Any, options: Options) -> list[Frame]:
-        color = options.get("color", self.options.get("color"))
-        return [as_frame(frame, color) for frame in (frames if _is_batch(frames) else [frames])]
+        return [frame for group in self._groups(frames, options) for frame in group]
 
     def detect(
         self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
     ) -> list[Detections]:
         """The one path that every call takes. `stages` gathers the seconds that each stage took."""
-        names = self.spec.names
-        return [
-            Detections(*found, [names[k] for k in found.class_id.tolist()], self.spec)
-            for found in self.engine.detect(frames, settings, stages)
-        ]
+        engine, names, most = self.engine, self.spec.names, settings.max_det
+        # At the engine's own ceiling there is no room for one more, so a full result counts as cut.
+        asked = settings.with_one_more if most < engine.max_det else settings
+        results = []
+        for found in engine.detect(frames, asked, stages):
+            xyxy, confidence, class_id = (column[:most] for column in found)
+            class_name, truncated = [names[k] for k in class_id.tolist()], len(found.xyxy) == asked.max_det
+            results.append(Detections(xyxy, confidence, class_id, class_name, self.spec, truncated))
+        return results
 
     @overload
     def __call__(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[Options]) -> list[Detections]: ...
@@ -103,18 +137,26 @@ class Detector:
     def __call__(self, frames: object, **options: Unpack[Options]) -> Any: ...
     def __call__(self, frames: Any, **options: Unpack[Options]) -> Any:
         """`Detections` for a frame; a list of them for a list of frames of any sizes, or for a 4-dimensional array."""
-        found = self.detect(self._frames(frames, options), self.settings(**options))
+        settings, found = self.settings(**options), []
+        for group in self._groups(frames, options):
+            found += self.detect(group, settings)
+            group.clear()
         return found if _is_batch(frames) else found[0]
 
     async def acall(self, frames: Any, **options: Unpack[Options]) -> Any:
         """The call, awaitable. It runs in a worker thread, so the event loop goes on."""
         import asyncio
 
-        if self.description.backend != "cpu":
-            from yolort.runtime.gpu.queue import on_callers_stream
+        from yolort.video.context import callers_cuda
 
-            return await asyncio.to_thread(on_callers_stream(self.device, functools.partial(self, frames, **options)))
-        return await asyncio.to_thread(functools.partial(self, frames, **options))
+        gpu = self.engine.gpu
+        adopt = callers_cuda(gpu.number if gpu else None)
+
+        def call() -> Any:
+            with adopt():
+                return self(frames, **options)
+
+        return await asyncio.to_thread(call)
 
     def stream(
         self,
@@ -123,6 +165,7 @@ class Detector:
         live: bool | None = None,
         timeout: float = 10.0,
         reconnect: float = math.inf,
+        frame_rate: float | None = None,
         nvdec: bool = True,
         on_error: Callable[[YolortError], object] | None = None,
         **options: Unpack[Options],
@@ -136,6 +179,7 @@ class Detector:
                 Files never do.
             timeout: the seconds of silence after which a URL counts as lost.
             reconnect: the seconds for which a live source that is lost is tried again.
+            frame_rate: the frames a second of an iterable whose frames have no times.
             nvdec: with a GPU plan, decode on the GPU where FFmpeg can.
             on_error: is given the error of each source that fails. Without it, the error is raised once the other
                 sources have ended.
@@ -144,7 +188,8 @@ class Detector:
         from yolort.video.sources import find_sources
         from yolort.video.stream import Stream
 
-        reading = Reading(live, timeout, reconnect, options.get("color", self.options.get("color")))
+        color = options.get("color", self.options.get("color"))
+        reading = Reading(live, timeout, reconnect, color, frame_rate=frame_rate)
         return Stream(self, find_sources(source), self.settings(**options), reading, nvdec=nvdec, on_error=on_error)
 
     def on_device(self, frames: Any, **options: Unpack[Options]) -> "Boxes":
@@ -177,15 +222,15 @@ class Detector:
         rows = np.column_stack([boxes[:, 0], corners.mean(1), corners[:, 1] - corners[:, 0], np.ones(len(boxes))])
         heads = [torch.from_numpy(head)[None] for head in self.engine.trace([picture], self._settings)[0].heads]
         table = torch.from_numpy(rows).float()[None]
-        if self.description.plugins:
+        if self.description.plugins and (gpu := self.engine.gpu):
             from yolort.runtime.gpu.plugins import plugin_loss
 
-            return plugin_loss(heads, table, self.spec, config, self.device)
+            return plugin_loss(heads, table, self.spec, config, gpu)
         return region_loss(heads, table, self.spec, config, seen=config.prior_images)
 
     def close(self) -> None:
-        engine, self._engine = self._engine, None
-        if engine:
+        self._closed = True
+        if engine := self._engines.pop(os.getpid(), None):
             engine.close()
 
     def __enter__(self) -> Self:

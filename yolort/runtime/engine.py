@@ -9,8 +9,10 @@ import numpy as np
 from yolort.errors import YolortError
 from yolort.ops.frames import Frame
 from yolort.ops.settings import Settings
-from yolort.runtime import hardware
-from yolort.runtime.plan import Plan
+from yolort.runtime.devices import DeviceName, parse_device, usable_gpus
+from yolort.runtime.driver import Gpu
+from yolort.runtime.hardware import thread_count
+from yolort.runtime.plan import Description, Plan
 
 
 class Found(NamedTuple):
@@ -27,6 +29,12 @@ class Trace(NamedTuple):
     input: np.ndarray
     heads: list[np.ndarray]
     found: Found
+    decoded: np.ndarray | None  # [boxes, 4] as decode left them, NaN where a box did not pass; None inside TensorRT
+
+
+def decoded_boxes(best: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """`Trace.decoded`, from one image's candidates."""
+    return np.where(best[:, None] > 0, records[:, :4].view(np.float32), np.nan)
 
 
 class Stopwatch:
@@ -47,6 +55,8 @@ class Engine(Protocol):
 
     lanes: int  # how many calls can be under way at once
     precision: str  # what it computes in here
+    gpu: Gpu | None
+    max_det: int  # the most detections that it can return for a frame
 
     def detect(
         self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
@@ -58,34 +68,41 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def why_it_cannot_run(plan: Plan, device: hardware.DeviceName = None) -> str | None:
+def _place(description: Description, device: DeviceName) -> tuple[Gpu | None, str | None]:
+    """The first GPU that a GPU plan fits, or why there is none."""
+    gpus, obstacle = usable_gpus(device)
+    if obstacle:
+        return None, f"it was built for the {description.backend} backend, but {obstacle}"
+    if description.backend != "tensorrt":
+        return gpus[0], None
+    from yolort.runtime.gpu import tensorrt
+
+    reasons = {gpu: tensorrt.why_not(description, gpu) for gpu in gpus}
+    return next(((gpu, None) for gpu in gpus if not reasons[gpu]), (None, reasons[gpus[0]]))
+
+
+def why_it_cannot_run(plan: Plan, device: DeviceName = None) -> str | None:
     """What this machine lacks for a plan, as far as can be told without loading it."""
-    description = plan.description
-    if description.backend == "cpu":
-        return None
-    if reason := hardware.why_no_gpu():
-        return f"it was built for the {description.backend} backend, but {reason}"
-    if description.backend == "tensorrt":
-        from yolort.runtime.gpu import tensorrt
-
-        return tensorrt.why_not(description, hardware.gpu(hardware.gpu_index(device) or 0))
-    return None
+    return None if plan.description.backend == "cpu" else _place(plan.description, device)[1]
 
 
-def open_engine(plan: Plan, device: hardware.DeviceName = None, threads: int | None = None) -> Engine:
+def open_engine(plan: Plan, device: DeviceName = None, threads: int | None = None) -> Engine:
     """A plan runs on the backend that it was built for, or not at all."""
-    description, index = plan.description, hardware.gpu_index(device)
-    if device is not None and (index is None) != (description.backend == "cpu"):
+    description = plan.description
+    if device is not None and (parse_device(device) == "cpu") != (description.backend == "cpu"):
         raise YolortError(
             f"{plan.path}: was built for the {description.backend} backend, which does not run on {device}. "
             f"Leave out the device, or build it with --device {device}."
         )
-    if reason := why_it_cannot_run(plan, device):
-        raise plan.cannot_run(reason)
     if description.backend == "cpu":
+        from yolort.runtime import openvino, openvino_process
         from yolort.runtime.cpu import CpuEngine
 
-        return CpuEngine(plan, hardware.thread_count(threads))
+        open_network = openvino_process.open_network if openvino.is_forked() else openvino.open_network
+        return CpuEngine(plan, open_network(plan, thread_count(threads)))
+    gpu, reason = _place(description, device)
+    if not gpu:
+        raise plan.cannot_run(str(reason))
     from yolort.runtime.gpu.pipeline import open_gpu_engine
 
-    return open_gpu_engine(plan, index or 0)
+    return open_gpu_engine(plan, gpu)

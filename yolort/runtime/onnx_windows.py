@@ -44,15 +44,17 @@ def _torch_can_pad(margins: Sequence[_Margin], window: Sequence[int]) -> bool:
     return all(m.before == m.after <= size // 2 and not m.overhang for m, size in zip(margins, window, strict=True))
 
 
-def convolve(a: Mapping[str, Any], x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """With cuDNN's fastest algorithm and never TF32, whatever torch's global switches say."""
+def convolve(
+    a: Mapping[str, Any], x: Tensor, weight: Tensor, bias: Tensor | None = None, *, search: bool = True
+) -> Tensor:
+    """Never in TF32, whatever torch's global switches say. With `search`, cuDNN times its algorithms on first use."""
     margins = _margins(a, x, weight.shape[2:])
     padding = [margin.before for margin in margins]
     if padding != [margin.after for margin in margins]:
         x, padding = _padded(x, margins, 0.0), [0, 0]
     strides, dilations = a.get("strides", (1, 1)), a.get("dilations", (1, 1))
     return torch.ops.aten._convolution(
-        x, weight, bias, strides, padding, dilations, False, (0, 0), a.get("group", 1), True, False, True, False
+        x, weight, bias, strides, padding, dilations, False, (0, 0), a.get("group", 1), search, False, True, False
     )
 
 

@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     Attributes:
         conf: the score to pass (0.25), or a mapping of them by class name or id; the rest keep the single value.
         iou: the overlap above which a box suppresses a lesser one (0.45).
-        max_det: the most detections a frame (300).
+        max_det: the most detections a frame (1,000).
         classes: keep only these, by name or id. With a class tree, also everything below them.
         agnostic: let boxes of different classes suppress each other (False).
         multi_label: report every class of a box that passes, as Darknet does (True), or only its best.

@@ -9,7 +9,7 @@ from typing import Any
 
 from yolort import limits
 from yolort.errors import YolortError
-from yolort.files import StrPath, atomic, compact_json, read_text, reading
+from yolort.files import StrPath, atomic_together, compact_json, read_text, reading
 from yolort.spec import Spec
 
 FORMAT = 1
@@ -60,6 +60,15 @@ class Description:
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self), "spec": self.spec.to_json()}
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Description":
+        fields = dict(fields)
+        if (version := fields.pop("format")) > FORMAT:
+            raise YolortError(f"it has format {version}, from a newer yolort. Upgrade yolort, or build it again.")
+        shapes = [(int(channels), int(rows), int(columns)) for channels, rows, columns in fields["head_shapes"]]
+        fields.update(spec=Spec.from_json(fields["spec"]), head_shapes=shapes)
+        return cls(**fields)
+
     def as_network_name(self) -> str:
         """For a TensorRT engine. Classes that do not fit stay in the record, and their digest stands for them."""
         fields = self.to_json()
@@ -94,11 +103,10 @@ class Plan:
             parts = [self._header(), self.payload]
             parts.append(bytes.fromhex(_sha256(*parts)))
         record = {"plan_sha256": _sha256(*parts), "description": self.description.to_json(), **record}
-        with atomic(self.path) as plan_scratch:
+        with atomic_together(self.path, record_path(self.path)) as (plan_scratch, record_scratch):
             with plan_scratch.open("wb") as file:
                 file.writelines(parts)
-            with atomic(record_path(self.path)) as record_scratch:
-                record_scratch.write_text(json.dumps(record, allow_nan=False) + "\n", encoding="utf-8")
+            record_scratch.write_text(json.dumps(record, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def _sha256(*parts: bytes) -> str:
@@ -147,28 +155,26 @@ def read_plan(path: StrPath) -> Plan:
                     raise YolortError(f"it fails its checksum, so it is damaged or truncated. {_REBUILD}")
                 if b"location" in payload:  # the key by which an ONNX tensor names another file
                     raise YolortError(f"its network refers to other files, as no plan of yolort's does. {_REBUILD}")
-                return Plan(path, _description(json.loads(header)), payload)
+                return Plan(path, Description.from_json(json.loads(header)), payload)
             if _TENSORRT_MAGIC.match(start):
                 file.seek(0)
                 return _read_engine(path, file.read())
         except YolortError as error:
             raise YolortError(f"{path}: {error}") from error
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
             raise YolortError(f"{path}: its description is damaged. {_REBUILD}") from error
     raise YolortError(f"{path}: is not a yolort plan, or its start is damaged. Make one with `yolort build`.")
 
 
-def _description(fields: dict[str, Any]) -> Description:
-    if (version := fields.pop("format")) > FORMAT:
-        raise YolortError(f"it has format {version}, from a newer yolort. Upgrade yolort, or build it again.")
-    shapes = [(int(channels), int(rows), int(columns)) for channels, rows, columns in fields["head_shapes"]]
-    fields.update(spec=Spec.from_json(fields["spec"]), head_shapes=shapes)
-    return Description(**fields)
-
-
 def _read_engine(path: Path, engine: bytes) -> Plan:
     if (at := engine.find(_NAME_MARKER.encode() + b"{")) < 0:
-        raise YolortError(f"it is a TensorRT engine that yolort did not build, or it is truncated. {_REBUILD}")
+        # TensorRT does not promise to store a network's name as plain text. The record has the description too.
+        if record_path(path).exists() and (own := _load_record(path))["plan_sha256"] == _sha256(engine):
+            return Plan(path, Description.from_json(own["description"]), engine)
+        raise YolortError(
+            "it is a TensorRT engine that yolort did not build, or it is truncated, or it needs "
+            f"{record_path(path).name} beside it. {_REBUILD}"
+        )
     fields, _ = json.JSONDecoder().raw_decode(engine[at + len(_NAME_MARKER) :][:_NAME_BYTES].decode("latin-1"))
     digest = fields.pop("classes_sha256", None)
     if digest and not record_path(path).exists():
@@ -181,7 +187,7 @@ def _read_engine(path: Path, engine: bytes) -> Plan:
         fields["spec"] |= classes
     if record and record["description"]["built"] == fields["built"] and record["plan_sha256"] != _sha256(engine):
         raise YolortError(f"it fails the checksum in its record, so it is damaged or truncated. {_REBUILD}")
-    return Plan(path, _description(fields), engine)
+    return Plan(path, Description.from_json(fields), engine)
 
 
 def check_replaceable(path: Path) -> None:

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import cv2
 import numpy as np
-from PIL import Image
 
-from yolort.files import atomic, write_text
+from yolort.files import write_text
+from yolort.images import write_image
 
 SIZE = 320, 240
 _TURN = np.linspace(0, 2 * np.pi, 48, endpoint=False)
@@ -70,11 +70,6 @@ def scene(random: np.random.Generator) -> Scene:
     return rgb, [(shape.class_id, shape.outline()) for shape in shapes]
 
 
-def save_picture(path: Path, rgb: np.ndarray) -> None:
-    with atomic(path) as scratch:
-        Image.fromarray(rgb).save(scratch, quality=92)
-
-
 def write_dataset(
     folder: Path,
     counts: dict[str, int],
@@ -90,7 +85,7 @@ def write_dataset(
             for class_id, outline in objects:
                 low, high = outline.min(0) / SIZE, outline.max(0) / SIZE
                 lines.append("{} {:.5f} {:.5f} {:.5f} {:.5f}\n".format(class_id, *(low + high) / 2, *high - low))
-            save_picture(folder / "images" / split / f"{index:04}.jpg", rgb)
+            write_image(folder / "images" / split / f"{index:04}.jpg", rgb)
             write_text(folder / "labels" / split / f"{index:04}.txt", "".join(lines))
     splits = "".join(f"{split}: images/{split}\n" for split in counts)
     write_text(folder / "data.yaml", f"{splits}names: [{', '.join(names)}]\n")

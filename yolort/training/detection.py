@@ -12,7 +12,7 @@ from yolort import ops
 from yolort.data.augment import Picture
 from yolort.data.split import Sample
 from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.evaluate import CONF, IOU, room_for
+from yolort.evaluation.evaluate import CONF, IOU
 from yolort.evaluation.in_torch import outputs
 from yolort.evaluation.loss import loss_config
 from yolort.models.model import Model
@@ -98,8 +98,7 @@ class Detection(Task):
 
     def validate(self, model: Model, images: int) -> dict[str, float]:
         subset: list[ClassKey] | None = [*self.matched.labelled_classes()] if self.spec.tree else None
-        room = room_for(self.matched.samples)
-        settings = to_settings({"conf": CONF, "iou": IOU, "subset": subset, "max_det": room}, self.spec)
+        settings = to_settings({"conf": CONF, "iou": IOU, "subset": subset}, self.spec)
         samples, found = [], []
         for sample, _, one in self._detect(model, images, settings):
             samples.append(sample)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from yolort.files import atomic
+from yolort.images import write_image
 from yolort.runtime.detections import Detections
 from yolort.runtime.draw import draw
 from yolort.runtime.engine import Found
@@ -33,5 +33,4 @@ def save_sheet(path: Path, pictures: Sequence[tuple[np.ndarray, Found]], names: 
     sheet = Image.new("RGB", (width * min(_COLUMNS, len(tiles)), height * -(-len(tiles) // _COLUMNS)), "white")
     for index, tile in enumerate(tiles):
         sheet.paste(tile, (index % _COLUMNS * width + 2, index // _COLUMNS * height + 2))
-    with atomic(path) as scratch:
-        sheet.save(scratch, quality=90)
+    write_image(path, np.asarray(sheet))

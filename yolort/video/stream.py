@@ -8,7 +8,6 @@ from yolort.console import log
 from yolort.errors import YolortError
 from yolort.ops.settings import Settings
 from yolort.runtime.detector import Detector
-from yolort.runtime.hardware import gpu_index
 from yolort.video.pipeline import Pipeline
 from yolort.video.read import Reading
 from yolort.video.result import Result
@@ -36,7 +35,7 @@ class Stream:
         on_error: Callable[[YolortError], object] | None = None,
         on_end: Callable[[Source], object] | None = None,
     ) -> None:
-        gpu = None if detector.description.backend == "cpu" else gpu_index(detector.device) or 0
+        gpu = detector.engine.gpu.number if detector.engine.gpu else None
         reading.gpu = gpu if nvdec else None
         batch = 1 if gpu is None else detector.description.batch  # the cpu backend's batch is its lanes, a frame each
         self._pipeline = Pipeline(detector, settings, sources, reading, batch, gpu)

@@ -10,12 +10,11 @@ from torch.nn import functional
 
 from yolort.ops.loss import Loss
 from yolort.ops.loss_config import PRIOR_WEIGHT, LossConfig
-from yolort.ops.reference.postprocess import (
+from yolort.ops.reference.boxes import (
     box_iou,
     by_box,
     centre_distance,
     corners,
-    groups,
     layout,
     tree_probabilities,
 )
@@ -128,7 +127,7 @@ def _tree_loss(logits: Tensor, labels: Tensor, spec: Spec, config: LossConfig) -
     on = torch.zeros_like(logits, dtype=torch.bool)
     for row, label in enumerate(labels.tolist()):
         on[row, [label, *spec.tree.ancestors(label)]] = True
-    losses = [_class_loss(logits[:, g], on[:, g], True, config) * on[:, g].any(-1) for g in groups(spec.tree)]
+    losses = [_class_loss(logits[:, g], on[:, g], True, config) * on[:, g].any(-1) for g in spec.tree.groups]
     return torch.stack(losses).sum(0)
 
 

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 
 from yolort import _C
 from yolort.ops.frames import Frame
@@ -14,6 +16,7 @@ from yolort.runtime.gpu.queue import Queue
 from yolort.runtime.plan import Description
 
 _ALIGNMENT = 256  # of every tensor that TensorRT is given
+_MOST_BYTES_AN_ELEMENT = 4  # one channel of a four-channel picture
 
 
 def _aligned(size: int) -> int:
@@ -59,6 +62,58 @@ def results_for(queue: Queue, description: Description, batch: int) -> Arena:
     )
 
 
+class StridedView:
+    """Bytes of a device buffer with any strides, even the negative ones that a torch tensor cannot have.
+
+    It has just what the kernels' bindings ask of a tensor.
+    """
+
+    def __init__(self, buffer: torch.Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+        self.buffer, self._offset, self.shape, self._strides = buffer, offset, shape, strides
+        self.dtype, self.element_size = buffer.dtype, buffer.element_size
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.buffer.is_cuda
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.buffer.is_cpu
+
+    def data_ptr(self) -> int:
+        return self.buffer.data_ptr() + self._offset
+
+    def stride(self) -> tuple[int, ...]:
+        return self._strides
+
+
+class Packing(NamedTuple):
+    """How to copy an array's bytes in long runs, and where its elements then lie."""
+
+    runs: np.ndarray  # the bytes in the order of their addresses; the last axis is contiguous
+    offset: int  # of the array's first element in a contiguous copy of `runs`
+    strides: tuple[int, ...]  # of the array in that copy
+
+
+def pack(array: np.ndarray) -> Packing:
+    """A run takes in the finest axes, gaps and all, while the gaps are small: NumPy is slow on short runs."""
+    ascending = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+    shape, strides = array.shape, list(ascending.strides)
+    outer = sorted(range(array.ndim), key=lambda axis: -strides[axis])
+    run = elements = 1
+    while outer:
+        longer = run + (shape[outer[-1]] - 1) * strides[outer[-1]]
+        if longer > _MOST_BYTES_AN_ELEMENT * elements * shape[outer[-1]]:
+            break
+        run, elements = longer, elements * shape[outer.pop()]
+    runs = as_strided(ascending, [*(shape[axis] for axis in outer), run], [*(strides[axis] for axis in outer), 1])
+    for axis in reversed(outer):
+        strides[axis], run = run, run * shape[axis]
+    reversed_axes = [axis for axis in range(array.ndim) if array.strides[axis] < 0]
+    offset = sum((shape[axis] - 1) * strides[axis] for axis in reversed_axes)
+    return Packing(runs, offset, tuple(-step if axis in reversed_axes else step for axis, step in enumerate(strides)))
+
+
 class Staging:
     """Takes host frames to the device through pinned memory. It grows to the largest batch that it has seen."""
 
@@ -68,23 +123,32 @@ class Staging:
 
     def _allocate(self, size: int) -> None:
         self._host, self._device = self._queue.pinned(size), self._queue.target.empty((size,), torch.uint8)
+        self._host_array = self._host.numpy()
 
-    def upload(self, frames: Sequence[Frame]) -> list[Frame]:
-        """The frames on this device. The last upload must be over, since its memory is used again."""
-        needed = sum(_aligned(array.size) for frame in frames if not frame.on_device for array in frame.arrays)
+    def upload(self, frames: Sequence[Frame], borrow: bool) -> list[Frame]:
+        """The frames on this device, for the preprocess kernel. The last upload must be over: its memory is reused.
+
+        Args:
+            borrow: the frames stay as they are until the upload is over, so pinned ones need no copy on the host.
+        """
+        packings = [[] if frame.on_device else [pack(array) for array in frame.arrays] for frame in frames]
+        needed = sum(_aligned(packing.runs.size) for planes in packings for packing in planes)
         if needed > len(self._host):
             self._allocate(needed)
         moved, start = [], 0
-        for frame in frames:
-            arrays = []
-            for array in frame.arrays:
-                if frame.on_device:
-                    arrays.append(array.to(self._device.device, non_blocking=True))
-                    continue
+        for frame, planes in zip(frames, packings, strict=True):
+            arrays = [array.to(self._device.device, non_blocking=True) for array in frame.arrays if frame.on_device]
+            for array, packing in zip(frame.arrays, planes, strict=False):
                 # Each copy is queued at once, so it runs while the next array is staged.
-                host, device = (buffer[start : start + array.size] for buffer in (self._host, self._device))
-                np.copyto(host.numpy().reshape(array.shape), array)
-                arrays.append(device.copy_(host, non_blocking=True).view(array.shape))
-                start += _aligned(array.size)
+                device = self._device[start : start + packing.runs.size]
+                device.copy_(self._in_pinned_memory(packing.runs, start, borrow), non_blocking=True)
+                arrays.append(StridedView(device, packing.offset, array.shape, packing.strides))
+                start += _aligned(packing.runs.size)
             moved.append(replace(frame, arrays=tuple(arrays)))
         return moved
+
+    def _in_pinned_memory(self, runs: np.ndarray, start: int, borrow: bool) -> torch.Tensor:
+        if borrow and runs.ndim == 1 and runs.flags.writeable and (tensor := torch.from_numpy(runs)).is_pinned():
+            return tensor
+        np.copyto(self._host_array[start : start + runs.size].reshape(runs.shape), runs)
+        return self._host[start : start + runs.size]

@@ -15,8 +15,8 @@ from yolort.console import log, progress
 from yolort.errors import YolortError
 from yolort.files import atomic, cache_dir
 from yolort.ops.target import setting_up
-from yolort.runtime.gpu.tensorrt import FULL, library
-from yolort.runtime.hardware import Gpu
+from yolort.runtime.driver import Gpu
+from yolort.runtime.gpu.tensorrt import FULL, library, start
 
 
 @contextlib.contextmanager
@@ -81,19 +81,21 @@ def _spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
 def build_engine(model: onnx.ModelProto, runtime: str, gpu: Gpu | None, batch: int, name: str = "") -> bytes:
     """Strongly typed: the graph's own types decide the precision. Full TensorRT builds on the current device."""
     trt, logger = library(runtime)
-    builder = trt.Builder(logger)
+    builder = start(runtime, "Builder")
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser, graph = trt.OnnxParser(network, logger), _spelled_out(model).SerializeToString()
     if not parser.parse(graph):
         errors = "; ".join(parser.get_error(index).desc() for index in range(min(parser.num_errors, 3)))
         raise YolortError(f"TensorRT cannot read the network ({errors}). Use another --precision or --backend.")
     network.name = name
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
-    for tensor in map(network.get_input, range(network.num_inputs)):
-        rest = tuple(tensor.shape)[1:]
-        profile.set_shape(tensor.name, (1, *rest), (batch, *rest), (batch, *rest))
-    config.add_optimization_profile(profile)
+    for largest in [batch, 1] if batch > 1 else [1]:  # see BATCH_1_PROFILE
+        profile = builder.create_optimization_profile()
+        for tensor in map(network.get_input, range(network.num_inputs)):
+            rest = tuple(tensor.shape)[1:]
+            profile.set_shape(tensor.name, (1, *rest), (largest, *rest), (largest, *rest))
+        config.add_optimization_profile(profile)
 
     timings = None
     if runtime == FULL:

@@ -25,9 +25,9 @@ def _channels_last(tensor: Tensor) -> Tensor:
 
 
 def _fused(
-    target: Target, a: Mapping[str, Any], x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None
+    target: Target, search: bool, a: Mapping[str, Any], x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None
 ) -> Tensor:
-    y = _channels_last(convolve(a, _channels_last(x), weight))
+    y = _channels_last(convolve(a, _channels_last(x), weight, search=search))
     with target.kernels() as kernels:
         added = None if residual is None else _channels_last(residual)
         kernels.epilogue(y, bias, a["before"], added, a["after"])
@@ -40,7 +40,7 @@ class CudnnNetwork:
     def __init__(self, plan: Plan, target: Target) -> None:
         model = onnx.load_model_from_string(plan.payload)
         check_supported(model, "the cuda backend")
-        self.program = Program(model, target.device)
+        self.program, self._batch = Program(model, target.device), plan.description.batch
         values = onnx.shape_inference.infer_shapes(model).graph.value_info
         self._shapes = {value.name: [side.dim_value for side in value.type.tensor_type.shape.dim] for value in values}
         self._take_padded_input()
@@ -107,8 +107,11 @@ class CudnnNetwork:
         program.nodes = [fused if node is chain[-1] else node for node in program.nodes if node not in chain[:-1]]
 
     def bind(self, queue: Queue, tensors: Mapping[str, Tensor]) -> Step:
+        # cuDNN's search is repeated at every start, so the batch sizes in between take its heuristics' choice.
+        search = len(tensors["images"]) in (1, self._batch)
         operators: dict[str, Any] = OPERATORS | {
-            "Fused": functools.partial(_fused, queue.target),
+            "Conv": functools.partial(convolve, search=search),
+            "Fused": functools.partial(_fused, queue.target, search),
             "Colours": lambda a, x: x[:, :3],
         }
 

@@ -3,9 +3,11 @@
 import contextlib
 import queue as pool
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +17,8 @@ from yolort.ops.frames import Frame
 from yolort.ops.postprocess import Boxes
 from yolort.ops.settings import Settings, box_count, head_spec
 from yolort.ops.target import setting_up
-from yolort.runtime.engine import Found, Stopwatch, Trace
+from yolort.runtime.driver import Gpu
+from yolort.runtime.engine import Found, Stopwatch, Trace, decoded_boxes
 from yolort.runtime.gpu.buffers import Staging, controls_for, results_for
 from yolort.runtime.gpu.queue import Queue
 from yolort.runtime.plan import Description, Plan
@@ -109,6 +112,11 @@ class _Slot:
             for image, rows in enumerate(host["counts"][:count, 0].tolist())
         ]
 
+    def decoded(self, image: int) -> np.ndarray | None:
+        if self._description.plugins:
+            return None
+        return decoded_boxes(*(tensor[image].cpu().numpy() for tensor in self._candidates))
+
 
 class _Lane:
     """A stream with its staging memory and its slots. It serves one call at a time."""
@@ -123,27 +131,33 @@ class _Lane:
         self._held: object = None
         weakref.finalize(self, queue.wait).atexit = False  # an engine that is dropped may still be running
 
-    def start(self, frames: Sequence[Frame], settings: Settings) -> _Slot:
-        """Queue a batch. Its frames are held until the next batch, since the GPU may still be reading them."""
+    def start(self, frames: Sequence[Frame], settings: Settings, to_host: bool = True) -> _Slot:
+        """Queue a batch. Its frames are held until the next batch, since the GPU may still be reading them.
+
+        Args:
+            to_host: also queue the copy of the results to the host. The caller must then `finish`.
+        """
         self.queue.wait()  # the pinned buffers may still feed a batch that nobody waited for
         for device in {frame.arrays[0].device for frame in frames if frame.on_device}:
             self.queue.follow_caller(device)
         slot = next(slot for slot in reversed(self._slots) if slot.batch >= len(frames))
         with self.queue.active():
-            self._held = frames, (moved := self._staging.upload(frames))
+            self._held = frames, (moved := self._staging.upload(frames, borrow=to_host))
             slot.fill(moved, settings)
             slot.launch()
+            if to_host:
+                slot.results.download()
         return slot
 
-    def finish(self, slot: _Slot) -> None:
-        with self.queue.active():
-            slot.results.download()
+    def finish(self) -> None:
         self.queue.wait()
         self._held = None
 
 
 class GpuEngine:
-    def __init__(self, description: Description, network: Network, queues: Sequence[Queue]) -> None:
+    def __init__(self, description: Description, network: Network, queues: Sequence[Queue], gpu: Gpu) -> None:
+        self.gpu: Gpu | None = gpu
+        self.max_det = description.max_det
         self.lanes, self.precision, self._batch = len(queues), description.precision, description.batch
         self._queues = queues
         self._idle: pool.Queue[_Lane] = pool.Queue()
@@ -165,15 +179,33 @@ class GpuEngine:
     def detect(
         self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
     ) -> list[Found]:
-        found = []
-        for batch in self._batches(frames):
-            with self._lane() as lane:
-                watch = Stopwatch(stages)
-                slot = lane.start(batch, settings)
+        """Each batch starts on a free lane, if there is one, before the batch ahead of it is waited for."""
+        found: list[Found] = []
+        held: list[_Lane] = []
+        running: deque[tuple[_Lane, _Slot, int]] = deque()
+        watch = Stopwatch(stages)
+
+        def finish_oldest() -> _Lane:
+            lane, slot, count = running.popleft()
+            lane.finish()
+            found.extend(slot.found(count))
+            watch.lap("device")
+            return lane
+
+        try:
+            for batch in self._batches(frames):
+                try:
+                    # A caller that holds a lane never waits for a second one: two such callers would wait for ever.
+                    held.append(lane := self._idle.get(block=not held))
+                except pool.Empty:
+                    lane = finish_oldest()
+                running.append((lane, lane.start(batch, settings), len(batch)))
                 watch.lap("upload")
-                lane.finish(slot)
-                found += slot.found(len(batch))
-                watch.lap("device")
+            while running:
+                finish_oldest()
+        finally:
+            for lane in held:
+                self._idle.put(lane)
         return found
 
     def detect_on_device(self, frames: Sequence[Frame], settings: Settings) -> Boxes:
@@ -182,7 +214,7 @@ class GpuEngine:
         parts = []
         for batch in self._batches(frames):
             with self._lane() as lane:
-                results = lane.start(batch, settings).results.device
+                results = lane.start(batch, settings, to_host=False).results.device
                 # The copies are made on the caller's stream, whose memory they are; the lane then waits for them.
                 lane.queue.lead_caller()
                 rows = [results[name][: len(batch), : settings.max_det] for name in ("boxes", "scores", "classes")]
@@ -194,12 +226,13 @@ class GpuEngine:
         traces = []
         for batch in self._batches(frames):
             with self._lane() as lane:
-                lane.finish(slot := lane.start(batch, settings))
+                slot = lane.start(batch, settings)
+                lane.finish()
                 images, *heads = (
                     t.to("cpu", torch.float32, copy=True).numpy() for t in (slot.images[:, :3], *slot.heads)
                 )
                 for image, found in enumerate(slot.found(len(batch))):
-                    traces.append(Trace(images[image], [head[image] for head in heads], found))
+                    traces.append(Trace(images[image], [head[image] for head in heads], found, slot.decoded(image)))
         return traces
 
     def time_kernels(self, frame: Frame, settings: Settings) -> dict[str, float]:
@@ -212,7 +245,7 @@ class GpuEngine:
                     times[f"device: {name}"] = lane.queue.milliseconds(slot.captured(stage) or stage)
                     slot.heads = heads  # those of the whole graph, which a capture of the network has replaced
                     slot.launch()
-            lane.finish(slot)
+            lane.finish()
         return times
 
     def close(self) -> None:
@@ -220,19 +253,17 @@ class GpuEngine:
             queue.wait()
 
 
-def open_gpu_engine(plan: Plan, index: int) -> GpuEngine:
-    from yolort.runtime import hardware
+def open_gpu_engine(plan: Plan, gpu: Gpu) -> GpuEngine:
     from yolort.runtime.gpu.cudnn import CudnnNetwork
     from yolort.runtime.gpu.tensorrt import TensorRtNetwork
 
-    gpu = hardware.gpu(index)
     try:
-        queues = [Queue(index) for _ in range(LANES)]
+        queues = [Queue(gpu.number) for _ in range(LANES)]
         with setting_up, queues[0].active():
             is_engine = plan.description.backend == "tensorrt"
             network: Network = TensorRtNetwork(plan) if is_engine else CudnnNetwork(plan, queues[0].target)
             queues[0].wait()
-            return GpuEngine(plan.description, network, queues)
+            return GpuEngine(plan.description, network, queues, gpu)
     except torch.OutOfMemoryError as error:
         raise YolortError(
             f"{plan.path}: does not fit in the free memory of {gpu}. Build it with a smaller --batch."

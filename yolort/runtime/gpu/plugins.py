@@ -14,7 +14,7 @@ from yolort.ops.loss import Loss
 from yolort.ops.loss_config import LossConfig
 from yolort.ops.settings import GEOMETRY_WORDS, SETTINGS_WORDS, head_spec
 from yolort.ops.target import setting_up
-from yolort.runtime import hardware
+from yolort.runtime.driver import Gpu
 from yolort.runtime.gpu.builder import build_engine
 from yolort.runtime.gpu.plugin_library import LIBRARY
 from yolort.runtime.gpu.queue import Queue
@@ -84,19 +84,17 @@ def loss_model(spec: Spec, head_shapes: Sequence[Sequence[int]], truths: int, co
 
 
 @functools.lru_cache(maxsize=8)
-def _loss_engine(spec: Spec, shapes: tuple[Any, ...], truths: int, config: LossConfig, index: int) -> LoadedEngine:
+def _loss_engine(spec: Spec, shapes: tuple[Any, ...], truths: int, config: LossConfig, gpu: Gpu) -> LoadedEngine:
     load_plugins()
-    return LoadedEngine(FULL, build_engine(loss_model(spec, shapes, truths, config), FULL, hardware.gpu(index), 1))
+    return LoadedEngine(FULL, build_engine(loss_model(spec, shapes, truths, config), FULL, gpu, 1))
 
 
-def plugin_loss(
-    heads: Sequence[Tensor], truths: Tensor, spec: Spec, config: LossConfig, device: hardware.DeviceName
-) -> Loss:
+def plugin_loss(heads: Sequence[Tensor], truths: Tensor, spec: Spec, config: LossConfig, gpu: Gpu) -> Loss:
     """One image's loss through the plugin. It has an engine of its own, so that serving does not pay for it."""
-    index, room = hardware.gpu_index(device) or 0, max(256, 1 << truths.shape[1].bit_length())
+    room = max(256, 1 << truths.shape[1].bit_length())
     truths = torch.nn.functional.pad(truths, (0, 0, 0, room - truths.shape[1]), value=-1)
-    with setting_up, (queue := Queue(index)).active():
-        loaded = _loss_engine(spec, tuple(head.shape[1:] for head in heads), room, config, index)
+    with setting_up, (queue := Queue(gpu.number)).active():
+        loaded = _loss_engine(spec, tuple(head.shape[1:] for head in heads), room, config, gpu)
         inputs = {f"head{i}": head.cuda().contiguous() for i, head in enumerate(heads)} | {"truths": truths.cuda()}
         context = loaded.engine.create_execution_context()
         tensors = loaded.attach(context, inputs, queue.target.device)

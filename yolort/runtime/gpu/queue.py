@@ -4,20 +4,17 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
 
 import torch
 
 from yolort.ops.target import Target, setting_up
-from yolort.runtime.hardware import DeviceName, gpu_index
-
-T = TypeVar("T")
+from yolort.runtime import driver
 
 
 @functools.cache
 def _capture_stream(index: int) -> torch.cuda.Stream:
-    """torch deals out the same 32 streams in turn. This one is no queue's, so no other engine's work is captured."""
-    return torch.cuda.Stream(index)
+    """Not one of the 32 streams that torch deals out in turn, where another thread's work could enter the graph."""
+    return torch.cuda.ExternalStream(driver.new_stream(index), torch.device("cuda", index))
 
 
 @contextlib.contextmanager
@@ -37,10 +34,9 @@ class Queue:
 
     def __init__(self, index: int) -> None:
         self.target = Target(torch.device("cuda", index))
+        self._stream = torch.cuda.Stream(index)
         with setting_up:
-            self._for_capture = self._stream = _capture_stream(index)
-            while self._stream == self._for_capture:
-                self._stream = torch.cuda.Stream(index)
+            self._for_capture = _capture_stream(index)
         self._pool = torch.cuda.graph_pool_handle()  # its graphs never run together, so they share their memory
 
     @property
@@ -78,6 +74,7 @@ class Queue:
         """Record `work`, which this thread has run before, and return what launches it on the current stream."""
         graph = torch.cuda.CUDAGraph()
         with setting_up, _no_collection(), torch.cuda.stream(self._for_capture):
+            torch.cuda.empty_cache()  # a capture can neither use nor free what the warm-up left in torch's cache
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 work()
@@ -95,14 +92,3 @@ class Queue:
         end.record(self._stream)
         end.synchronize()
         return float(start.elapsed_time(end)) / repeats
-
-
-def on_callers_stream(device: DeviceName, work: Callable[[], T]) -> Callable[[], T]:
-    """`work`, for another thread, on the stream that is current in this one."""
-    stream: Any = torch.cuda.current_stream(gpu_index(device))
-
-    def run() -> T:
-        with torch.cuda.stream(stream):
-            return work()
-
-    return run

@@ -13,27 +13,78 @@ from torch import Tensor
 from yolort.console import log
 from yolort.errors import YolortError
 from yolort.files import atomic, cache_dir
+from yolort.runtime import driver
+from yolort.runtime.devices import Obstacle
+from yolort.runtime.driver import Gpu
 from yolort.runtime.gpu.pipeline import Step
 from yolort.runtime.gpu.plugin_library import why_no_plugins
 from yolort.runtime.gpu.queue import Queue
-from yolort.runtime.hardware import Gpu, is_installed
+from yolort.runtime.installation import is_installed, version_of
 from yolort.runtime.plan import FULL, RTX, Description, Plan
 
-INSTALL = {FULL: "pip install tensorrt", RTX: "pip install tensorrt-rtx"}
+TITLES = {FULL: "TensorRT", RTX: "TensorRT for RTX"}
 OLDEST = 10, 3
+BATCH_1_PROFILE = 1  # profile 0 serves every batch, and is tuned for the largest
+_NEWEST_CUDA = 13  # what NVIDIA's packages are built for, unless their name says otherwise
+
+
+def _package(runtime: str) -> str:
+    return runtime.replace("_", "-")
+
+
+def install_command(runtime: str) -> str:
+    """For this machine's driver."""
+    runs = (driver.cuda_version() or (_NEWEST_CUDA, 0))[0]
+    return f"pip install --upgrade {_package(runtime)}" + ("" if runs >= _NEWEST_CUDA else "-cu12")
+
+
+def installed_version(runtime: str) -> str | None:
+    package = _package(runtime)
+    return version_of(package, f"{package}-cu{_NEWEST_CUDA}", f"{package}-cu12")
+
+
+def obstacle(runtime: str, gpu: Gpu | None) -> Obstacle | None:
+    """Why a runtime cannot be used on this machine, with `gpu` if there is one."""
+    title, install, newest = TITLES[runtime], install_command(runtime), f"{_package(runtime)}-cu{_NEWEST_CUDA}"
+    if not is_installed(runtime):
+        return Obstacle(f"{title} is not installed", install)
+    if gpu and (runs := (driver.cuda_version() or (0, 0))[0]) < _NEWEST_CUDA and version_of(f"{newest}-bindings"):
+        # Both versions install the same module, so a half-removed one is installed again in full.
+        remove = f"pip uninstall -y {_package(runtime)} {newest} {newest}-bindings {newest}-libs"
+        reason = f"the driver runs CUDA {runs}, but {title} was built for {_NEWEST_CUDA}"
+        return Obstacle(reason, f"{remove} && {install} --force-reinstall")
+    try:
+        trt = library(runtime)[0]
+    except YolortError as error:
+        return Obstacle(f"{title} cannot be imported ({error.__cause__})", f"{install} --force-reinstall")
+    if runtime == FULL and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
+        return Obstacle(f"TensorRT {trt.__version__} is older than 10.3", install)
+    if runtime == RTX and gpu and not hasattr(trt.ComputeCapability, "SM{}{}".format(*gpu.capability)):
+        return Obstacle(f"{title} does not support {gpu}", install_command(FULL))
+    return None
+
+
+def start(runtime: str, kind: str) -> Any:
+    """A new Builder or Runtime. Where CUDA cannot start, TensorRT's bindings raise a TypeError."""
+    trt, logger = library(runtime)
+    try:
+        return getattr(trt, kind)(logger)
+    except TypeError as error:
+        raise YolortError(
+            f"{TITLES[runtime]} cannot start ({logger.explain()}). Use --backend cuda, or install the one for this "
+            f"driver: {install_command(runtime)} --force-reinstall"
+        ) from error
 
 
 @functools.cache
 def library(runtime: str) -> tuple[Any, Any]:
     """The module, and the one logger that the process gives it. `logger.errors` has the latest errors."""
-    if runtime not in INSTALL:
+    if runtime not in TITLES:
         raise YolortError(f"the runtime {runtime!r} is not known. Build the plan again.")
     try:
         trt: Any = importlib.import_module(runtime)
-    except ImportError as error:
-        raise YolortError(f"{runtime} cannot be imported ({error}). Run: {INSTALL[runtime]}") from error
-    if runtime == FULL and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
-        raise YolortError(f"TensorRT {trt.__version__} is older than 10.3. Run: pip install --upgrade tensorrt")
+    except (ImportError, OSError) as error:
+        raise YolortError(f"{runtime} cannot be imported ({error}). Run: {install_command(runtime)}") from error
 
     class Logger(trt.ILogger):
         def __init__(self) -> None:
@@ -52,18 +103,16 @@ def library(runtime: str) -> tuple[Any, Any]:
     return trt, Logger()
 
 
-def rtx_supports(gpu: Gpu) -> bool:
-    return hasattr(library(RTX)[0].ComputeCapability, "SM{}{}".format(*gpu.capability))
-
-
 def why_not(description: Description, gpu: Gpu) -> str | None:
     """Why an engine does not fit this machine. TensorRT itself has the last word when the engine is loaded."""
     built_for = description.built_for
     runtime = built_for.get("runtime", "")
-    if runtime not in INSTALL or not is_installed(runtime):
-        return f"it needs {runtime} {built_for.get('version')}, which is not installed"
+    if runtime not in TITLES:
+        return f"it needs the runtime {runtime!r}, which is not known"
+    if in_the_way := obstacle(runtime, gpu):
+        return f"it needs {TITLES[runtime]} {built_for.get('version')}, but {in_the_way}"
     if runtime == RTX:
-        return None if rtx_supports(gpu) else f"TensorRT for RTX does not support {gpu}"
+        return None
     if (version := library(runtime)[0].__version__) != built_for.get("version"):
         return f"it was built with TensorRT {built_for.get('version')}, and this is {version}"
     if "{}.{}".format(*gpu.capability) != built_for.get("capability"):
@@ -78,7 +127,7 @@ class LoadedEngine:
 
     def __init__(self, runtime: str, payload: bytes) -> None:
         self.trt, self.logger = library(runtime)
-        self._runtime = self.trt.Runtime(self.logger)
+        self._runtime = start(runtime, "Runtime")
         # yolort's plans embed no host code. The first setting stops only an embedded runtime. The second stops an
         # embedded plugin library too, since TensorRT must write that to a file to load it.
         self._runtime.engine_host_code_allowed = False
@@ -164,6 +213,10 @@ class TensorRtNetwork:
         loaded, device = self._loaded, queue.target.device
         context = loaded.engine.create_execution_context(self._context_options)
         try:
+            loaded.check(context is not None, "make a context")
+            if len(tensors["images"]) == 1 and loaded.engine.num_optimization_profiles > BATCH_1_PROFILE:
+                selected = context.set_optimization_profile_async(BATCH_1_PROFILE, queue.handle)
+                loaded.check(selected, "select the profile for batch 1")
             attached = loaded.attach(context, tensors, device)
         except YolortError as error:
             raise self._plan.cannot_run(str(error)) from error

@@ -1,0 +1,76 @@
+"""The images behind --calibration: those for int8's ranges, those that choose its layers, and those that score it."""
+
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from yolort.compiler.samples import picture_paths, spread
+from yolort.console import log, progress
+from yolort.data.dataset import NoLabelsError, open_dataset
+from yolort.data.split import Sample
+from yolort.errors import YolortError
+from yolort.evaluation.average_precision import average_precision
+from yolort.evaluation.classes import NoSharedClassError, match_classes
+from yolort.files import StrPath
+from yolort.images import image_size
+from yolort.ops.frames import Frame, as_frame
+from yolort.runtime.engine import Found
+from yolort.spec import Spec
+
+Detect: TypeAlias = Callable[[Frame], Sequence[np.ndarray]]
+Scores: TypeAlias = dict[str, float]  # "ap" and "ap50", in points
+
+_LEAST_IMAGES, _MOST_IMAGES, _RANGE_IMAGES = 8, 600, 100
+_LEAST_UNSEEN = 40  # with fewer images than this, AP says little
+_SURE = 0.25  # without labels, the float model's detections above this stand as the ground truth
+
+
+class AccuracyCheck:
+    """Splits the images three ways. `unseen` is empty where there are too few."""
+
+    def __init__(self, data: StrPath, spec: Spec) -> None:
+        self._of_model = np.arange(spec.classes)
+        try:
+            dataset = open_dataset(data)
+            matched = match_classes(spec.names, dataset.read(dataset.validation_split))
+            samples, self._of_model, self.labelled = spread(matched.samples, _MOST_IMAGES), matched.of_model, True
+        except (NoLabelsError, NoSharedClassError):
+            log.info("%s has no labels of the model's classes, so int8 is scored against the float model.", data)
+            nothing = np.zeros((0, 4)), np.zeros(0), np.zeros(0)
+            samples, self.labelled = [_labelled(path, *nothing) for path in picture_paths(data, _MOST_IMAGES)], False
+        if len(samples) < _LEAST_IMAGES:
+            raise YolortError(
+                f"{data}: has {len(samples)} images. int8 needs {_LEAST_IMAGES}, and a few hundred is better."
+            )
+        random.Random(0).shuffle(samples)
+        cut = min(len(samples) // 4, _RANGE_IMAGES)
+        self.for_ranges, rest = [sample.image for sample in samples[:cut]], samples[cut:]
+        unseen = len(rest) // 2 if len(rest) >= 2 * _LEAST_UNSEEN else 0
+        self.images = {"choosing": rest[unseen:], "unseen": rest[:unseen]}
+
+    def baseline(self, detect: Detect, part: str) -> Scores:
+        """The float model's scores. Without labels, its detections become the labels first."""
+        if not self.labelled:
+            self.images[part] = [_labelled(one.image, *detect(as_frame(one.image))) for one in self.images[part]]
+        if not (scores := self.score(detect, part))["ap50"]:
+            raise YolortError("the float model finds nothing right in the calibration images. Use images like its own.")
+        return scores
+
+    def score(self, detect: Detect, part: str) -> Scores:
+        samples = self.images[part]
+        with progress() as bar:
+            found = [detect(as_frame(sample.image)) for sample in bar.track(samples, description="measuring")]
+        scores = average_precision(samples, [Found(xyxy, score, self._of_model[k]) for xyxy, score, k in found])
+        return {name: 100 * scores[name] for name in ("ap", "ap50")}
+
+
+def _labelled(image: Path, xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray) -> Sample:
+    """Detections as labels. The doubtful ones count neither for nor against."""
+    kept = confidence > _SURE / 2
+    xyxy, doubtful = xyxy[kept].astype(np.float64), confidence[kept] <= _SURE
+    area = (xyxy[:, 2:] - xyxy[:, :2]).prod(1)
+    no_crowd = np.zeros(len(xyxy), bool)
+    return Sample(image, image_size(image), xyxy, class_id[kept].astype(np.int64), doubtful, no_crowd, area)
