@@ -1,4 +1,5 @@
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,8 @@ from hypothesis import settings
 
 import yolort
 from yolort.cli import main
-from yolort.runtime.hardware import is_installed, why_no_gpu
+from yolort.runtime.devices import why_no_gpu
+from yolort.runtime.installation import is_installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -17,9 +19,15 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the GPU tests that would skip for want of one")
 
 
+def pytest_collection_modifyitems(config, items):
+    """The tests of the simulated GPU are run by tests/project/test_simulated_gpu.py, in a process that has one."""
+    if not config.pluginmanager.has_plugin("simulated_gpu"):
+        items[:] = [item for item in items if not item.get_closest_marker("simulated")]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
-        (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(reason)
+        (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(f"no GPU: {reason.reason}")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -87,3 +95,7 @@ def tiny_plan(tmp_path_factory, tiny_files):
 @pytest.fixture(scope="session")
 def fastest_plan(tmp_path_factory, data):
     return _cpu_plan(tmp_path_factory.mktemp("fastest"), data / "models/yolo-fastest/yolo-fastest-1.1.cfg")
+
+
+def pytest_sessionfinish(session):
+    assert "openvino_telemetry" not in sys.modules, "a test imported OpenVINO directly, which reports usage"

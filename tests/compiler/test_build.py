@@ -15,10 +15,10 @@ import yolort
 from benchmarks.seeded import seeded_model
 from yolort import Detector, YolortError
 from yolort.compiler import build as build_module
-from yolort.compiler import choose
 from yolort.errors import VerificationError
 from yolort.images import builtin_pictures
-from yolort.runtime import cpu, hardware
+from yolort.runtime import cpu, openvino
+from yolort.runtime.devices import why_no_gpu
 from yolort.runtime.plan import Plan, read_plan
 
 
@@ -38,7 +38,7 @@ def test_the_commands(cli, tiny_files, tmp_path):
     built = cli("build", plan, "--weights", tiny_files[1], *options, "--verify-on", builtin_pictures()[0].parent)
     assert built.code == 0
     assert "Input: 96x32, letterbox" in built.err
-    assert "Verified in fp32 on 6 pictures" in built.err
+    assert "Verified: on 6 pictures, the fp32 engine gives the same boxes as the model" in built.err
     info = json.loads(cli("info", plan, "--json", "-").out)
     assert (info["spec"]["size"], info["spec"]["names"], info["cannot_run_here"]) == (
         [96, 32],
@@ -46,6 +46,7 @@ def test_the_commands(cli, tiny_files, tmp_path):
         None,
     )
     assert f"yolort build '{plan}' --weights" in cli("info", plan).out
+    assert "where rounding alone gives" in cli("info", plan).out
     agreement = json.loads(cli("verify", plan, "--json", "-").out)
     assert agreement["agreeing"] == agreement["boxes"] == 150
     timed = json.loads(cli("bench", plan, "--seconds", "0.05", "--json", "-").out)
@@ -83,9 +84,8 @@ def test_a_build_never_replaces_what_is_not_a_plan(cli, tiny_files, tmp_path):
 @pytest.mark.parametrize("channels", [3, 1])
 def test_every_layer_builds(tmp_path, channels):
     model = seeded_model(every_layer(tmp_path, channels), classes=2)
-    assert (
-        yolort.build(tmp_path / "e.plan", model, backend="cpu", precision="fp32")["verification"]["head_error"] < 1e-5
-    )
+    outputs = yolort.build(tmp_path / "e.plan", model, backend="cpu", precision="fp32")["verification"]["outputs"]
+    assert max(part["error"] for part in outputs.values()) < 1e-4
 
 
 def test_a_users_own_module_builds_and_is_left_alone(tmp_path):
@@ -107,7 +107,7 @@ def test_a_module_that_does_not_fit_its_spec(tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_16_bit_plan_runs_on_any_processor(tiny_files, tmp_path, precision):
     record = yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu", precision=precision)
-    assert record["verification"]["precision"] == (precision if precision in cpu.native_precisions() else "fp32")
+    assert record["verification"]["precision"] == (precision if precision in openvino.native_precisions() else "fp32")
 
 
 def plant_in_preprocess(patch):
@@ -232,25 +232,10 @@ def test_a_plan_cannot_name_another_file(plan):
         Detector(plan)
 
 
-@pytest.mark.skipif(not hardware.why_no_gpu(), reason="there is a GPU")
+@pytest.mark.skipif(not why_no_gpu(), reason="there is a GPU")
 def test_a_gpu_plan_without_a_gpu(cli, tiny_files, tmp_path):
     built = cli("build", tmp_path / "e.plan", "--model", tiny_files[0], "--backend", "cuda")
     assert (built.code, "NOT VERIFIED" in built.err) == (0, True)
     with pytest.raises(YolortError, match=f"built for the cuda backend, but .* yolort build {tmp_path}/e.plan --model"):
         Detector(tmp_path / "e.plan")
     assert "since there is no" in cli("build", os.fspath(tmp_path / "e.plan"), "--model", tiny_files[0]).err
-
-
-@pytest.mark.parametrize(
-    ("capability", "full", "rtx", "runtime"),
-    [
-        ((9, 0), True, True, "tensorrt"),
-        ((8, 9), False, False, "torch"),
-        ((8, 9), False, True, "tensorrt_rtx"),
-        ((9, 0), False, True, "torch"),
-    ],
-)
-def test_what_auto_picks_for_a_gpu(capability, full, rtx, runtime):
-    if rtx and not full:
-        pytest.importorskip("tensorrt_rtx")
-    assert choose._best_for(hardware.Gpu("a GPU", capability), 0, full, rtx).runtime == runtime

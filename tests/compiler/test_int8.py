@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import onnx
 import pytest
@@ -7,10 +8,11 @@ from PIL import Image
 
 import yolort
 from yolort import YolortError, ops
+from yolort.compiler.accuracy_check import AccuracyCheck
 from yolort.compiler.quantise import OPENVINO, TENSORRT, Quantiser
 from yolort.compiler.to_onnx import to_onnx
 from yolort.images import builtin_pictures
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
 from yolort.runtime.onnx_ops import Program
 from yolort.runtime.plan import read_plan
 
@@ -101,11 +103,39 @@ def test_too_few_images(tiny_files, tmp_path):
         int8(tmp_path / "e.plan", tiny_files[0], builtin_pictures()[0].parent)
 
 
-def test_labels_give_ap50(data, tmp_path):
+def test_labels_give_ap_and_ap50_on_images_that_chose_nothing(data, cli, tmp_path):
     cfg, weights = next((data / "models/yolo-lite").glob("*.cfg")), next((data / "models/yolo-lite").glob("*.weights"))
     record = int8(tmp_path / "e.plan", yolort.load_model(cfg, weights), data / "coco-val")
-    assert (record["metric"], record["range_images"] + record["held_back_images"]) == ("AP50", 206)
+    assert [record[f"{part}_images"] for part in ("range", "held_back", "unseen")] == [51, 78, 77]
     assert record["int8"] >= record["float"] - 1 > 10
+    assert record["int8_ap"] >= record["float_ap"] - 1 > 2
+    assert "77 images that chose neither the ranges nor the layers" in cli("info", tmp_path / "e.plan").out
+
+
+def test_boxes_that_drift_cost_ap_and_are_refused_though_ap50_holds(tiny_files, pictures, tmp_path, monkeypatch):
+    real = AccuracyCheck.score
+
+    def with_wider_boxes(check, detect, part):
+        def wider(frame):
+            xyxy, *rest = detect(frame)
+            return xyxy + (xyxy[:, 2:3] - xyxy[:, :1]) * [0, 0, 0.3, 0], *rest
+
+        scores.append(real(check, wider if scores else detect, part))
+        return scores[-1]
+
+    scores = []
+    monkeypatch.setattr(AccuracyCheck, "score", with_wider_boxes)
+    with pytest.raises(YolortError, match="within 20 points of both AP and AP50"):
+        int8(tmp_path / "e.plan", tiny_files[0], pictures, budget=20)
+    assert scores[0]["ap50"] - scores[-1]["ap50"] < 20
+
+
+def test_a_bad_label_line_is_not_taken_for_no_labels(tiny_files, pictures, tmp_path):
+    folder = shutil.copytree(pictures, tmp_path / "data")
+    (folder / "0.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    (folder / "1.txt").write_text("0 0.5 half 0.2 0.2\n")
+    with pytest.raises(YolortError, match=r"1\.txt:1"):
+        int8(tmp_path / "e.plan", tiny_files[0], folder)
 
 
 @pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="tensorrt_rtx is not installed")

@@ -26,14 +26,16 @@ from yolort.compiler.graph import batched, empty_model
 from yolort.compiler.to_onnx import to_onnx
 from yolort.export.triton import triton_config
 from yolort.images import builtin_pictures, read_rgb
-from yolort.runtime import hardware
+from yolort.runtime.devices import choose_device
+from yolort.runtime.driver import Gpu
 from yolort.runtime.gpu import builder, plugin_library, plugins, tensorrt
+from yolort.runtime.installation import is_installed
 from yolort.runtime.onnx_ops import Program
 from yolort.runtime.plan import Description, read_plan, record_path
 
 
 def needs(module):
-    return pytest.mark.skipif(not hardware.is_installed(module), reason=f"{module} is not installed")
+    return pytest.mark.skipif(not is_installed(module), reason=f"{module} is not installed")
 
 
 needs_plugins = pytest.mark.skipif(not plugin_library.LIBRARY.is_file(), reason="the plugin library was not built")
@@ -85,12 +87,32 @@ def test_the_record_shows_a_damaged_engine(tiny_files, tmp_path):
 @needs("tensorrt_rtx")
 def test_a_mismatch_is_named(tiny_files, tmp_path):
     description = rtx_plan(tmp_path, tiny_files[0]).description
-    assert tensorrt.why_not(description, hardware.Gpu("L4", (8, 9))) is None
-    assert (
-        tensorrt.why_not(description, hardware.Gpu("H100", (9, 0))) == "TensorRT for RTX does not support H100 (sm_90)"
-    )
+    assert tensorrt.why_not(description, Gpu("L4", (8, 9))) is None
+    assert "TensorRT for RTX does not support H100 (sm_90)" in tensorrt.why_not(description, Gpu("H100", (9, 0)))
     other = replace(description, built_for={"runtime": "tensorrt", "version": "10.3.0"})
-    assert "10.3.0" in tensorrt.why_not(other, hardware.Gpu("L4", (8, 9)))
+    assert "10.3.0" in tensorrt.why_not(other, Gpu("L4", (8, 9)))
+
+
+@needs("tensorrt_rtx")
+def test_an_engine_that_hides_its_name_is_described_by_its_record(tiny_files, tmp_path, monkeypatch):
+    monkeypatch.setattr(Description, "as_network_name", lambda description: "hidden")
+    plan = rtx_plan(tmp_path, tiny_files[0])
+    assert (b"yolort-plan" in plan.payload, plan.description.spec.names) == (False, ("ant", "bee", "cat"))
+    record_path(plan.path).unlink()
+    with pytest.raises(YolortError, match=r"needs e\.plan\.json beside it"):
+        read_plan(plan.path)
+
+
+@needs("tensorrt_rtx")
+@pytest.mark.parametrize(("batch", "wanted"), [(1, [(1, 1, 1)]), (4, [(1, 4, 4), (1, 1, 1)])])
+def test_batch_1_has_a_profile_of_its_own(batch, wanted, tiny_files, tmp_path, monkeypatch):
+    config, profiles = tensorrt.library(tensorrt.RTX)[0].IBuilderConfig, []
+    add = config.add_optimization_profile
+    monkeypatch.setattr(
+        config, "add_optimization_profile", lambda *given: (profiles.append(given[1].get_shape("images")), add(*given))
+    )
+    rtx_plan(tmp_path, tiny_files[0], batch=batch)
+    assert [tuple(shape[0] for shape in profile) for profile in profiles] == wanted
 
 
 @pytest.mark.parametrize("kind", ["Mish", "HardSwish"])
@@ -198,7 +220,7 @@ for node in onnx.load({str(tmp_path / "nodes.onnx")!r}).graph.node:
 )
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_engines_run(way, precision, tiny_files, tmp_path, monkeypatch):
-    if way == "rtx" and not tensorrt.rtx_supports(hardware.gpu()):
+    if way == "rtx" and tensorrt.obstacle(tensorrt.RTX, choose_device().gpu):
         pytest.skip("TensorRT for RTX does not support this GPU")
     if way == "without plugins":
         monkeypatch.setattr(plugin_library, "LIBRARY", tmp_path / "absent.so")

@@ -4,11 +4,11 @@ import json
 import shutil
 
 import pytest
+from support import datasets
 
 from yolort.compiler.build import build
 from yolort.evaluation.evaluate import evaluate
 
-pytest.importorskip("openvino")
 pytest.importorskip("pycocotools")
 
 
@@ -57,3 +57,11 @@ def test_the_loss_finds_a_wrong_label(cli, data, plan, tmp_path):
 def test_mistakes_are_named(cli, data, plan):
     assert "Choose from: test, train, trainval, val" in cli("val", plan, data / "bccd", "--split", "dev").err
     assert "is one of the model's" in cli("val", plan, data / "bccd").err
+
+
+def test_val_has_the_detectors_cap_and_says_when_it_may_cost_recall(cli, tiny_plan, tmp_path):
+    datasets.coco(tmp_path)
+    assert json.loads(cli("val", tiny_plan, tmp_path, "--json", "-").out)["truncated_images"] == 0
+    outcome = cli("val", tiny_plan, tmp_path, "--max-det", 1, "--json", "-")
+    assert json.loads(outcome.out)["truncated_images"] > 0
+    assert "reached the cap of 1 detections" in outcome.err

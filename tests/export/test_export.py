@@ -25,7 +25,7 @@ from yolort.export.onnx_file import export_onnx
 from yolort.images import builtin_pictures
 from yolort.ops.frames import as_frame
 from yolort.runtime.gpu import plugin_library
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
 from yolort.runtime.plan import Description, Plan, read_plan, record_path
 
 needs_onnxruntime = pytest.mark.skipif(not is_installed("onnxruntime"), reason="onnxruntime is not installed")

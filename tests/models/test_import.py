@@ -1,5 +1,6 @@
 import hashlib
 import http.server
+import os
 import shutil
 import struct
 import threading
@@ -219,6 +220,14 @@ def test_published_weights_are_downloaded_once_and_get_their_mask(mirror, caplog
     assert "mask 1,2,3" in caplog.text
     mirror.unlink()
     assert load_model("yolov3-tiny").spec == model.spec
+
+
+def test_a_mirrors_password_is_never_shown(mirror, monkeypatch):
+    monkeypatch.setenv("YOLORT_WEIGHTS_URL", os.environ["YOLORT_WEIGHTS_URL"].replace("//", "//me:hunter2@"))
+    assert published.download("yolov3-tiny").read_bytes() == mirror.read_bytes()
+    with pytest.raises(YolortError, match="404") as caught:
+        published.download("yolov3")
+    assert "hunter2" not in f"{caught.value} {caught.value.__cause__}"
 
 
 def test_other_weights_keep_the_cfgs_mask(tiny_v3):

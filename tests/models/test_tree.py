@@ -13,7 +13,7 @@ from yolort.images import builtin_pictures
 from yolort.models.weights import write_weights
 from yolort.ops import reference
 from yolort.ops.frames import as_frame
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
 from yolort.runtime.plan import read_plan
 from yolort.tree import read_tree
 

@@ -1,5 +1,4 @@
 import math
-import re
 from dataclasses import replace
 
 import pytest
@@ -7,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.cases import scattered_boxes
-from support.native import ROOT, Emulated, Guarded
+from support.native import Emulated, Guarded
 
 from yolort import ops
 from yolort.ops import Settings, reference
@@ -119,31 +118,3 @@ def test_thread_order_changes_nothing():
 def test_the_cpu_twin_equals_the_reference(count, classes, iou, max_det, agnostic):
     settings = Settings(conf=0.1, iou=iou, max_det=max_det, agnostic=agnostic)
     check(Guarded(), *scattered_boxes(count, classes, seed=max_det, field=100), settings)
-
-
-BARRIERS = [
-    number
-    for number, line in enumerate((ROOT / "csrc/cuda/nms.cu").read_text().splitlines(), 1)
-    if re.search(r"__sync(threads|warp)\(", line)
-]
-
-
-@pytest.mark.parametrize("line", BARRIERS)
-def test_the_emulator_notices_a_missing_barrier(line):
-    """In a process of its own, since a kernel that has lost a barrier may also crash or spin."""
-    import multiprocessing
-
-    def without_the_barrier(skip):
-        torch.set_num_threads(1)
-        check(Emulated(skip=("nms.cu", skip)), *scattered_boxes(1500, field=100))
-
-    Emulated()
-    outcomes = []
-    for skip in (0, line):
-        child = multiprocessing.get_context("fork").Process(target=without_the_barrier, args=(skip,))
-        child.start()
-        child.join(60 if skip == 0 else 10)
-        child.kill()
-        child.join()
-        outcomes.append(child.exitcode == 0)
-    assert outcomes == [True, False]

@@ -152,11 +152,15 @@ def test_autograd_under_autocast_and_compile(device):
     features, truths = torch.randn(2, 4, 5, 7, device=device), random_truths(V2).to(device)
     config = preset("region")
 
+    head = convolution(features)
+
     def gradient(function, autocast=False):
+        """At the head: cuDNN's own backward pass need not give the same bits twice."""
         with torch.autocast(device, torch.bfloat16, enabled=autocast):
-            total = function([convolution(features)], truths, V2, config).total
+            used = convolution(features) if autocast else head
+            total = function([used], truths, V2, config).total
         assert total.dtype == torch.float32
-        return torch.autograd.grad(3 * total, convolution.weight)[0]
+        return torch.autograd.grad(3 * total, used)[0]
 
     expected = gradient(reference.region_loss)
     torch.testing.assert_close(gradient(ops.region_loss), expected, rtol=1e-2, atol=1e-2)

@@ -16,7 +16,8 @@ from benchmarks.kernels import DevicePostprocess
 from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
 from yolort import ops
-from yolort.runtime.hardware import is_installed, why_no_gpu
+from yolort.runtime.devices import why_no_gpu
+from yolort.runtime.installation import is_installed
 
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10.0]]), np.array([0.9, 0.8]), np.array([0, 1])
 needs_peers = pytest.mark.skipif(not all(map(is_installed, ["openvino", "torchvision"])), reason="a peer is missing")
@@ -56,7 +57,7 @@ def test_a_run_writes_its_report(tmp_path, monkeypatch):
 @pytest.mark.skipif(not why_no_gpu(), reason="there is a GPU")
 def test_without_a_gpu_its_rows_are_not_run(tmp_path):
     assert command.main(["int8", "--models", "yolov2-416", "--out", str(tmp_path)]) == 0
-    assert f"| TensorRT EfficientNMS, fp16 | not run: {why_no_gpu()}" in (tmp_path / "cpu.md").read_text()
+    assert f"| TensorRT EfficientNMS, fp16 | not run: {why_no_gpu().reason}" in (tmp_path / "cpu.md").read_text()
     with pytest.raises(SystemExit, match="2"):
         command.main(["--device", "cuda", "--out", str(tmp_path)])
 

@@ -10,7 +10,8 @@ from support import datasets
 import yolort
 from yolort import _C
 from yolort.images import builtin_pictures
-from yolort.runtime.hardware import is_installed, why_no_gpu
+from yolort.runtime.devices import why_no_gpu
+from yolort.runtime.installation import is_installed
 
 needs_openvino = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 

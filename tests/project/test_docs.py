@@ -13,7 +13,7 @@ from support.datasets import picture, write
 
 from yolort.cli import COMMANDS
 from yolort.images import builtin_pictures
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -100,9 +100,23 @@ def test_options_change_on_each_call(detector):
     assert (len(nothing := detector(BGR, conf=1.0)), nothing.xyxy.shape, detector([])) == (0, (0, 4), [])
 
 
+def test_a_result_knows_when_it_was_cut(detector, tiny_files, tmp_path):
+    count = len(detector(BGR))
+    assert [detector(BGR, max_det=most).truncated for most in (count - 1, count, count + 1)] == [True, False, False]
+    yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu", size=256)
+    crowd = Detector(tmp_path / "e.plan", conf=0.001, iou=1.0)(BGR)
+    assert (len(crowd), crowd.truncated) == (1000, True)
+
+
+def test_the_planes_of_a_10_bit_frame_share_one_depth():
+    y, chroma = np.full((4, 4), 200, np.uint16), np.full((2, 2), 512, np.uint16)
+    assert [int(plane[0, 0]) for plane in yolort.Frame.i420(y, chroma, chroma).arrays] == [50, 128, 128]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"diou_beta": float("nan")}, "diou_beta is nan"),
         ({"conf": 25}, "conf is 25.0. Use a number from 0 to 1"),
         ({"iou": float("nan")}, "iou is nan"),
         ({"max_det": 0}, "max_det is 0"),
@@ -177,3 +191,10 @@ def test_help_imports_nothing_heavy():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "build" in printed
     assert not {"torch", "openvino", "cv2", "av", "matplotlib", "onnx"} & set(printed)
+
+
+def test_a_url_is_never_made_into_a_folder(tiny_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(YolortError, match="was given a URL"):
+        yolort.build("https://me:secret@127.0.0.1/e.plan", tiny_files[0], backend="cpu")
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,6 @@
-"""The GPU pipeline and the cuda backend's network: on host memory with emulated kernels, and on a GPU."""
+"""The GPU pipeline and the cuda backend's network: on a GPU or the simulated one."""
 
-import contextlib
+import asyncio
 import gc
 import weakref
 from collections import Counter
@@ -15,57 +15,37 @@ import torch
 from support.layers import every_layer
 from support.models import assert_same_boxes
 from support.modules import own_model
-from support.native import Emulated
+from support.native import Guarded
+from support.processes import in_a_fork
 
 import yolort
 from benchmarks.seeded import seeded_model
-from yolort import Detector, Frame, ops
+from yolort import Detector, Frame
 from yolort.compiler.choose import Choice
+from yolort.compiler.expectation import expect
 from yolort.compiler.plans import compile_plan
+from yolort.compiler.rounding import torch_reference
 from yolort.compiler.to_onnx import to_onnx
-from yolort.compiler.verify import expect, verify_engine
+from yolort.compiler.verify import verify_engine
 from yolort.images import builtin_pictures, read_rgb
 from yolort.ops import Settings, reference
+from yolort.ops import frames as frames_module
 from yolort.ops.frames import as_frame
 from yolort.runtime.engine import open_engine
+from yolort.runtime.gpu import pipeline
 from yolort.runtime.gpu.cudnn import CudnnNetwork
-from yolort.runtime.gpu.pipeline import GpuEngine
+from yolort.runtime.gpu.queue import Queue
 from yolort.runtime.plan import Description
 
 PICTURES = builtin_pictures()
 BGR = read_rgb(PICTURES[1])[..., ::-1].copy()
 FRAMES = [BGR[i * 9 :, : 451 - i * 30] for i in range(7)]
-GPU = pytest.param("cuda", marks=pytest.mark.gpu)
-
-
-class HostQueue:
-    """A `Queue` on host memory. Work is done as it is queued, so this shows nothing about streams or graphs."""
-
-    def __init__(self):
-        self.target = Emulated()
-
-    active = staticmethod(contextlib.nullcontext)
-
-    def pinned(self, size):
-        return torch.zeros(size, dtype=torch.uint8)
-
-    def capture(self, work):
-        return None
-
-    def wait(self):
-        pass
+pytestmark = pytest.mark.gpu
 
 
 def cuda_plan(model, precision="fp32", batch=1):
-    description = Description(model.spec, "cuda", precision, batch, 300, model.head_shapes())
+    description = Description(model.spec, "cuda", precision, batch, 1000, model.head_shapes())
     return compile_plan(Path("engine.plan"), to_onnx(model), description, Choice("cuda", "", "torch"))
-
-
-def engine_for(plan, where):
-    if where == "cuda":
-        return open_engine(plan)
-    queues = [HostQueue(), HostQueue()]
-    return GpuEngine(plan.description, CudnnNetwork(plan, queues[0].target), queues)
 
 
 def reference_boxes(model, frame, settings):
@@ -75,18 +55,13 @@ def reference_boxes(model, frame, settings):
     return tuple(tensor.numpy() for tensor in reference.nms(boxes[0], scores[0], geometry[0], settings))
 
 
-@pytest.fixture(params=["emulated", GPU])
-def where(request):
-    return request.param
-
-
 @pytest.fixture(scope="module")
 def model(tiny_files):
     return yolort.load_model(tiny_files[0], size="96x64", resize="letterbox")
 
 
-def test_a_batch_equals_its_images_at_any_count(where, model):
-    engine = engine_for(cuda_plan(model, batch=3), where)
+def test_a_batch_equals_its_images_at_any_count(model):
+    engine = open_engine(cuda_plan(model, batch=3))
     y = np.ascontiguousarray(BGR[:, :450, 1])
     frames = [*FRAMES, np.tile(BGR, (3, 3, 1)), Frame.nv12(y, y[::2])]
     for count, settings in (
@@ -100,25 +75,25 @@ def test_a_batch_equals_its_images_at_any_count(where, model):
             assert_same_boxes(one, reference_boxes(model, frame, settings))
 
 
-def test_many_threads(where, model):
-    engine, settings = engine_for(cuda_plan(model, batch=2), where), Settings(0.05)
+def test_many_threads(model):
+    engine, settings = open_engine(cuda_plan(model, batch=2)), Settings(0.05)
     with ThreadPoolExecutor(5) as threads:
         found = list(threads.map(lambda frame: engine.detect([as_frame(frame)], settings)[0], FRAMES * 3))
     for one, frame in zip(found, FRAMES * 3, strict=True):
         assert_same_boxes(one, reference_boxes(model, frame, settings))
 
 
-def test_the_callers_autocast_and_inference_mode_leave_no_trace(where, model):
+def test_the_callers_autocast_and_inference_mode_leave_no_trace(model):
     plan, settings = cuda_plan(model), Settings(0.05)
-    with torch.autocast("cuda" if where == "cuda" else "cpu"), torch.inference_mode(where == "cuda"):
-        engine = engine_for(plan, where)
+    with torch.autocast("cuda"), torch.inference_mode():
+        engine = open_engine(plan)
         inside = engine.detect([as_frame(BGR)], settings)
     for found in inside + engine.detect([as_frame(BGR)], settings):
         assert_same_boxes(found, reference_boxes(model, BGR, settings))
 
 
-def test_an_engine_is_freed_without_the_collector(where, model):
-    engine = engine_for(cuda_plan(model), where)
+def test_an_engine_is_freed_without_the_collector(model):
+    engine = open_engine(cuda_plan(model))
     with engine._lane() as lane:
         slot = weakref.ref(lane._slots[0])
     gc.disable()
@@ -141,25 +116,26 @@ MODELS = {
     ("name", "precision"),
     [*((name, "fp32") for name in MODELS), ("every layer", "fp16"), ("a module", "fp16"), ("a module", "bf16")],
 )
-def test_the_network_verifies(where, name, precision, tmp_path):
+def test_the_network_verifies(name, precision, tmp_path):
     model = MODELS[name](tmp_path)
     plan = cuda_plan(model, precision, batch=2)
-    report = verify_engine(engine_for(plan, where), plan.description, PICTURES, [expect(model, p) for p in PICTURES])
+    expectations = [expect(torch_reference(model), model.spec, picture) for picture in PICTURES]
+    report = verify_engine(open_engine(plan), plan.description, PICTURES, expectations)
     assert report["agreeing"] > 20
-    assert (report["head_error"] > 5e-5) == (precision != "fp32")  # TF32 would be above it, and Winograd below
+    assert (report["outputs"]["class"]["error"] > 5e-5) == (precision != "fp32")  # TF32 would be above it
 
 
 def test_yolov3_needs_no_launch_for_bias_activation_or_residual():
     model = seeded_model("yolov3", classes=1, size=32)
-    program = CudnnNetwork(cuda_plan(model), Emulated()).program
+    program = CudnnNetwork(cuda_plan(model), Guarded("cuda")).program
     assert Counter(node.kind for node in program.nodes) == {"Fused": 75, "Resize": 2, "Concat": 2}
     assert sum(bool(node.inputs[3]) for node in program.nodes if node.kind == "Fused") == 23
 
 
 @pytest.mark.parametrize("channels", [16, 19])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_the_epilogue(where, channels, dtype):
-    target = Emulated() if where == "emulated" else ops.target.Target("cuda")
+def test_the_epilogue(channels, dtype):
+    target = Guarded("cuda")
     functions = [lambda x: x, lambda x: x.where(x > 0, x / 10), torch.sigmoid, lambda x: x.clamp(0, 6)]
     functions += [torch.nn.functional.silu, torch.nn.functional.mish]
     torch.manual_seed(0)
@@ -183,7 +159,6 @@ def test_an_operator_that_it_lacks_is_named(model):
         compile_plan(Path("e.plan"), graph, description, Choice("cuda", "", "torch"))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["yolov2", "yolov3"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_whole_models_build_and_verify_on_the_gpu(name, precision, tmp_path):
@@ -200,7 +175,6 @@ def slowly(pixels):
     return frame.copy_(source)
 
 
-@pytest.mark.gpu
 def test_device_frames_wait_for_the_callers_stream(model):
     with Detector(cuda_plan(model, batch=2), conf=0.05) as detector, torch.cuda.stream(torch.cuda.Stream()):
         wanted = detector(BGR)
@@ -211,7 +185,6 @@ def test_device_frames_wait_for_the_callers_stream(model):
         assert_same_boxes(tuple(tensor[2, : boxes.counts[2]].cpu().numpy() for tensor in boxes[:3]), wanted)
 
 
-@pytest.mark.gpu
 def test_one_detector_serves_while_others_open(model):
     plan = cuda_plan(model)
     with Detector(plan, conf=0.05) as detector, ThreadPoolExecutor(2) as threads:
@@ -225,14 +198,14 @@ def test_one_detector_serves_while_others_open(model):
         assert_same_boxes(other.result(), wanted)
 
 
-@pytest.mark.gpu
 def test_cupy_frames(model):
     cupy = pytest.importorskip("cupy")
     with Detector(cuda_plan(model), conf=0.05) as detector, cupy.cuda.Stream(non_blocking=True):
         assert_same_boxes(detector(cupy.asarray(BGR)[9:, :421]), detector(FRAMES[1]))
+        assert_same_boxes(detector(cupy.asarray(BGR)[::-1, :, ::-1]), detector(BGR[::-1, :, ::-1]))
+        assert_same_boxes(asyncio.run(detector.acall(cupy.asarray(BGR))), detector(BGR))
 
 
-@pytest.mark.gpu
 def test_each_stage_is_timed_and_the_graph_still_runs(model):
     with Detector(cuda_plan(model), conf=0.05) as detector:
         wanted = detector(BGR)
@@ -240,3 +213,59 @@ def test_each_stage_is_timed_and_the_graph_still_runs(model):
             times = thread.submit(detector.engine.time_kernels, as_frame(BGR), detector.settings()).result()
         assert list(times) == ["device: preprocess", "device: network", "device: postprocess"]
         assert_same_boxes(detector(BGR), wanted)
+
+
+VIEWS = {
+    "reversed channels": lambda bgr: bgr[..., ::-1],
+    "channels first": lambda bgr: np.ascontiguousarray(bgr.transpose(2, 0, 1)),
+    "upside down and cropped": lambda bgr: bgr[::-1, 100:140],
+    "from four channels": lambda bgr: np.dstack([bgr, bgr[..., 0]])[:, ::-1, 2::-1],
+    "turned": np.rot90,
+    "sparse": lambda bgr: bgr[::3, ::7],
+    "repeated": lambda bgr: np.broadcast_to(bgr[:, :, :1], bgr.shape),
+}
+
+
+def test_a_host_frame_of_any_strides_is_staged(model):
+    with Detector(cuda_plan(model, batch=2), conf=0.05) as detector:
+        views = [view(BGR) for view in VIEWS.values()]
+        for found, view in zip(detector(views), views, strict=True):
+            assert_same_boxes(found, reference_boxes(model, view, Settings(0.05)))
+
+
+def test_a_pinned_frame_is_not_copied_on_the_host(model, monkeypatch):
+    pinned, copies, copy = torch.from_numpy(BGR).pin_memory(), [], np.copyto
+    with Detector(cuda_plan(model), conf=0.05) as detector:
+        monkeypatch.setattr(np, "copyto", lambda *arrays: copies.append(copy(*arrays)))
+        assert_same_boxes(detector(pinned), detector(BGR))
+        assert len(copies) == 1
+        detector.on_device(pinned)  # it does not wait, so the caller may overwrite the frame at once
+        assert len(copies) == 2
+
+
+def test_one_caller_keeps_both_lanes_busy(model, monkeypatch):
+    events, start, finish = [], pipeline._Lane.start, pipeline._Lane.finish
+    monkeypatch.setattr(pipeline._Lane, "start", lambda *given: (events.append("start"), start(*given))[1])
+    monkeypatch.setattr(pipeline._Lane, "finish", lambda lane: (events.append("finish"), finish(lane)))
+    open_engine(cuda_plan(model, batch=2)).detect([as_frame(frame) for frame in FRAMES], Settings())
+    assert events == "start start finish start finish start finish finish".split()
+
+
+def test_acall_reads_a_frame_on_the_callers_stream(model, monkeypatch):
+    streams, real = [], frames_module._as_array
+    monkeypatch.setattr(frames_module, "_as_array", lambda x: (streams.append(torch.cuda.current_stream()), real(x))[1])
+    with Detector(cuda_plan(model), conf=0.05) as detector, torch.cuda.stream(mine := torch.cuda.Stream()):
+        assert_same_boxes(asyncio.run(detector.acall(slowly(BGR))), detector(BGR))
+    assert streams == [mine, mine]
+
+
+def test_no_stream_that_torch_deals_out_is_captured():
+    queue, captured = Queue(0), []
+    with queue.active():
+        queue.capture(lambda: captured.append((torch.cuda.current_stream().cuda_stream, torch.ones(1, device="cuda"))))
+    assert captured[0][0] not in {torch.cuda.Stream(0).cuda_stream for _ in range(70)}
+
+
+def test_a_fork_is_told_to_use_spawn(model):
+    with Detector(cuda_plan(model)) as detector:
+        assert 'get_context("spawn")' in in_a_fork(lambda: detector(BGR))

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.torch_peers import import_onnxruntime
 from yolort.errors import YolortError
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
 from yolort.runtime.onnx_ops import OPERATORS, Program, check_supported
 from yolort.runtime.onnx_support import ATTRIBUTES
 

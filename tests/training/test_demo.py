@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 av = pytest.importorskip("av")
-pytest.importorskip("openvino")
 pytest.importorskip("pycocotools")
 demo = pytest.importorskip("yolort.training.demo")
 

@@ -11,7 +11,7 @@ from benchmarks.training import narrow, scene, stages, write_class_folders
 from yolort.evaluation.evaluate import evaluate
 from yolort.models.load import load_model, start_model
 from yolort.models.weights import write_weights
-from yolort.training.demo_scenes import NAMES, save_picture
+from yolort.training.demo_scenes import NAMES, write_image
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_top_scores_of_darknet_weights_worked_out_on_paper(tmp_path):
     network.head_convolutions()[0].bias.copy_(torch.arange(6))
     write_weights(network, "fixed.weights")
     for name in "abcf":
-        save_picture(tmp_path / "set" / name / "1.jpg", np.zeros((8, 8, 3), np.uint8))
+        write_image(tmp_path / "set" / name / "1.jpg", np.zeros((8, 8, 3), np.uint8))
     result = evaluate(cfg, tmp_path / "set", device="cpu")
     assert (result["top1"], result["top5"], result["images"]) == (0.25, 0.75, 4)
 

@@ -220,10 +220,10 @@ def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip
 
 
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
-    from yolort.runtime.hardware import driver_cuda_version
+    from yolort.runtime.driver import cuda_version
     from yolort.video import nvdec
 
-    if driver_cuda_version():
+    if cuda_version():
         pytest.skip("there is an NVIDIA driver")
     caplog.set_level("INFO", "yolort")
     nvdec.reaches.cache_clear()

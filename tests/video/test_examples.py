@@ -12,7 +12,7 @@ from PIL import Image
 
 import yolort
 from yolort.images import builtin_pictures, read_rgb
-from yolort.runtime.hardware import is_installed
+from yolort.runtime.installation import is_installed
 
 ROOT = Path(__file__).parents[2]
 

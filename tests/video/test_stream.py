@@ -62,7 +62,6 @@ def test_frames_in_a_list_an_array_or_alone(detector):
 
 def test_sources_share_batches(tiny_files, tmp_path, monkeypatch):
     """The cpu backend takes frames one by one, so this gives its engine the batch that a GPU plan has."""
-    pytest.importorskip("openvino")
     yolort.build(tmp_path / "a.plan", tiny_files[0], backend="cpu", precision="fp32", batch=4)
     with Detector(tmp_path / "a.plan", conf=0.05) as detector:
         batches, detect = [], detector.detect
