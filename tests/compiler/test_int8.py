@@ -106,28 +106,28 @@ def test_too_few_images(tiny_files, tmp_path):
 def test_labels_give_ap_and_ap50_on_images_that_chose_nothing(data, cli, tmp_path):
     cfg, weights = next((data / "models/yolo-lite").glob("*.cfg")), next((data / "models/yolo-lite").glob("*.weights"))
     record = int8(tmp_path / "e.plan", yolort.load_model(cfg, weights), data / "coco-val")
-    assert [record[f"{part}_images"] for part in ("range", "held_back", "unseen")] == [51, 78, 77]
+    assert [record[f"{part}_images"] for part in ("range", "held_back", "unseen")] == [51, 155, 77]
     assert record["int8"] >= record["float"] - 1 > 10
     assert record["int8_ap"] >= record["float_ap"] - 1 > 2
-    assert "77 images that chose neither the ranges nor the layers" in cli("info", tmp_path / "e.plan").out
+    assert record["unseen"]["float"] not in (0, record["float"])
+    assert "the 77 that chose neither ranges nor layers" in cli("info", tmp_path / "e.plan").out
 
 
 def test_boxes_that_drift_cost_ap_and_are_refused_though_ap50_holds(tiny_files, pictures, tmp_path, monkeypatch):
-    real = AccuracyCheck.score
+    real, scores = AccuracyCheck.score_choosing, []
 
-    def with_wider_boxes(check, detect, part):
+    def with_wider_boxes(check, detect):
         def wider(frame):
             xyxy, *rest = detect(frame)
             return xyxy + (xyxy[:, 2:3] - xyxy[:, :1]) * [0, 0, 0.3, 0], *rest
 
-        scores.append(real(check, wider if scores else detect, part))
+        scores.append(real(check, wider))
         return scores[-1]
 
-    scores = []
-    monkeypatch.setattr(AccuracyCheck, "score", with_wider_boxes)
+    monkeypatch.setattr(AccuracyCheck, "score_choosing", with_wider_boxes)
     with pytest.raises(YolortError, match="within 20 points of both AP and AP50"):
         int8(tmp_path / "e.plan", tiny_files[0], pictures, budget=20)
-    assert scores[0]["ap50"] - scores[-1]["ap50"] < 20
+    assert scores[-1]["choosing"]["ap50"] > 80
 
 
 def test_a_bad_label_line_is_not_taken_for_no_labels(tiny_files, pictures, tmp_path):

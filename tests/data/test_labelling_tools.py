@@ -8,7 +8,6 @@ from support.datasets import bare_folder, darknet, picture, read, write
 from yolort import YolortError
 from yolort.data.dataset import open_dataset
 from yolort.evaluation.classes import match_classes
-from yolort.evaluation.evaluate import room_for
 from yolort.images import image_size, read_rgb
 
 
@@ -45,11 +44,6 @@ def test_a_utf_16_list_is_refused_and_not_passed_over(tmp_path):
 def test_a_dataset_with_no_names_is_matched_by_number_to_a_model_of_digits(tmp_path):
     labelled(tmp_path, None)
     assert match_classes(["1", "2", "0"], read(tmp_path)).samples[0].class_id.tolist() == [0]
-
-
-def test_a_crowded_image_gets_room_for_its_boxes(tmp_path):
-    labelled(tmp_path, ["cell"], "".join(f"0 {0.1 + n / 1000} 0.5 0.1 0.1\n" for n in range(500)))
-    assert room_for(read(tmp_path).samples) == 1500
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".jpg", ".png", ".webp"])

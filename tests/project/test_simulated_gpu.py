@@ -40,7 +40,7 @@ def test_the_gpu_checks_benchmarks_run(tmp_path):
     code = """import sys, simulated_gpu
 simulated_gpu.install()
 from benchmarks import __main__ as command, ceilings, frames, kernels, workloads
-workloads.SEEDED["yolov3-416"], frames.LARGE_BATCH, kernels._CROWDS = ("yolov3-tiny", 64), 2, (100,)
+workloads.SEEDED["yolov3-416"], frames.LARGE_BATCH, kernels._CROWDS = ("yolov3-tiny", 64), 2, (10, 100)
 ceilings.flops_a_second = ceilings.bytes_a_second = lambda *_: 1e9  # their sizes are for a real GPU
 arguments = "preprocess postprocess loss frames --device cuda --models yolov3-416 --seconds 0.01 --out".split()
 sys.exit(command.main([*arguments, sys.argv[1]]))"""

@@ -29,7 +29,7 @@ _SURE = 0.25  # without labels, the float model's detections above this stand as
 
 
 class AccuracyCheck:
-    """Splits the images three ways. `unseen` is empty where there are too few."""
+    """Some images give the ranges, and the rest are held back. Where they are enough, half of those choose nothing."""
 
     def __init__(self, data: StrPath, spec: Spec) -> None:
         self._of_model = np.arange(spec.classes)
@@ -49,22 +49,35 @@ class AccuracyCheck:
         cut = min(len(samples) // 4, _RANGE_IMAGES)
         self.for_ranges, rest = [sample.image for sample in samples[:cut]], samples[cut:]
         unseen = len(rest) // 2 if len(rest) >= 2 * _LEAST_UNSEEN else 0
-        self.images = {"choosing": rest[unseen:], "unseen": rest[:unseen]}
+        self.held_back, self.unseen_count = rest, unseen
+        self._parts = {"held back": slice(None), "choosing": slice(unseen, None), "unseen": slice(unseen)}
 
-    def baseline(self, detect: Detect, part: str) -> Scores:
+    def baseline(self, detect: Detect) -> dict[str, Scores]:
         """The float model's scores. Without labels, its detections become the labels first."""
         if not self.labelled:
-            self.images[part] = [_labelled(one.image, *detect(as_frame(one.image))) for one in self.images[part]]
-        if not (scores := self.score(detect, part))["ap50"]:
+            self.held_back = [_labelled(one.image, *detect(as_frame(one.image))) for one in self.held_back]
+        if not (scores := self.score_all(detect))["choosing"]["ap50"]:
             raise YolortError("the float model finds nothing right in the calibration images. Use images like its own.")
         return scores
 
-    def score(self, detect: Detect, part: str) -> Scores:
-        samples = self.images[part]
+    def score_all(self, detect: Detect) -> dict[str, Scores]:
+        """On all the held-back images, on those that choose the layers, and on the unseen ones if there are any."""
+        found = self._detect(detect, self.held_back)
+        return {name: _scores(self.held_back[at], found[at]) for name, at in self._parts.items() if found[at]}
+
+    def score_choosing(self, detect: Detect) -> dict[str, Scores]:
+        samples = self.held_back[self._parts["choosing"]]
+        return {"choosing": _scores(samples, self._detect(detect, samples))}
+
+    def _detect(self, detect: Detect, samples: Sequence[Sample]) -> list[Found]:
         with progress() as bar:
             found = [detect(as_frame(sample.image)) for sample in bar.track(samples, description="measuring")]
-        scores = average_precision(samples, [Found(xyxy, score, self._of_model[k]) for xyxy, score, k in found])
-        return {name: 100 * scores[name] for name in ("ap", "ap50")}
+        return [Found(xyxy, score, self._of_model[k]) for xyxy, score, k in found]
+
+
+def _scores(samples: Sequence[Sample], found: Sequence[Found]) -> Scores:
+    scores = average_precision(samples, found)
+    return {name: 100 * scores[name] for name in ("ap", "ap50")}
 
 
 def _labelled(image: Path, xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray) -> Sample:

@@ -3,18 +3,22 @@
 from typing import Any
 
 
+def _against_float(figures: dict[str, float]) -> str:
+    ap = "AP {int8_ap:.1f} against {float_ap:.1f} and ".format(**figures) if "int8_ap" in figures else ""
+    return ap + "AP50 {int8:.1f} against {float:.1f}".format(**figures)
+
+
 def describe_int8(record: dict[str, Any]) -> str:
-    scores = "AP50 {int8:.1f} against {float:.1f}".format(**record)
-    if "int8_ap" in record:
-        scores = "AP {int8_ap:.1f} against {float_ap:.1f} and ".format(**record) + scores
-    if unseen := record.get("unseen_images"):
-        images = f"{unseen} images that chose neither the ranges nor the layers"
+    parts = [f"{_against_float(record)} in float, on {record['held_back_images']} held-back images"]
+    if unseen := record.get("unseen"):
+        parts.append(f"{_against_float(unseen)} on the {record['unseen_images']} that chose neither ranges nor layers")
     else:
-        images = f"the {record['held_back_images']} images that also chose the layers"
-    notes = [] if record["metric"].startswith("AP") else ["with the float model's detections as the labels"]
-    notes += ["simulated, since the engine could not run where it was built"] if record["simulated"] else []
-    layers = "{float_layers} of {layers} layers stay in float".format(**record)
-    return f"{', '.join([f'{scores} in float, on {images}', *notes])}; {layers}"
+        parts.append("the same images chose the layers")
+    if not record["metric"].startswith("AP"):
+        parts.append("the float model's detections stand as the labels")
+    if record["simulated"]:
+        parts.append("simulated, since the engine could not run where it was built")
+    return "; ".join([*parts, "{float_layers} of {layers} layers stay in float".format(**record)])
 
 
 def describe_verification(report: dict[str, Any]) -> list[tuple[str, str]]:

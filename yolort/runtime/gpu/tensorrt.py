@@ -32,10 +32,13 @@ def _package(runtime: str) -> str:
     return runtime.replace("_", "-")
 
 
+def _driver_major() -> int:
+    return (driver.cuda_version() or (_NEWEST_CUDA, 0))[0]
+
+
 def install_command(runtime: str) -> str:
     """For this machine's driver."""
-    runs = (driver.cuda_version() or (_NEWEST_CUDA, 0))[0]
-    return f"pip install --upgrade {_package(runtime)}" + ("" if runs >= _NEWEST_CUDA else "-cu12")
+    return f"pip install --upgrade {_package(runtime)}" + ("" if _driver_major() >= _NEWEST_CUDA else "-cu12")
 
 
 def installed_version(runtime: str) -> str | None:
@@ -48,7 +51,7 @@ def obstacle(runtime: str, gpu: Gpu | None) -> Obstacle | None:
     title, install, newest = TITLES[runtime], install_command(runtime), f"{_package(runtime)}-cu{_NEWEST_CUDA}"
     if not is_installed(runtime):
         return Obstacle(f"{title} is not installed", install)
-    if gpu and (runs := (driver.cuda_version() or (0, 0))[0]) < _NEWEST_CUDA and version_of(f"{newest}-bindings"):
+    if gpu and (runs := _driver_major()) < _NEWEST_CUDA and version_of(f"{newest}-bindings"):
         # Both versions install the same module, so a half-removed one is installed again in full.
         remove = f"pip uninstall -y {_package(runtime)} {newest} {newest}-bindings {newest}-libs"
         reason = f"the driver runs CUDA {runs}, but {title} was built for {_NEWEST_CUDA}"
