@@ -10,6 +10,10 @@ include(cmake/Cuda.cmake)
 pybind11_add_module(_C NO_EXTRAS python/module.cpp ${YOLORT_CPU_SOURCES})
 target_link_libraries(_C PRIVATE yolort_common Threads::Threads)
 install(TARGETS _C DESTINATION yolort)
+# A checkout refuses a module that was compiled from other sources than its own.
+add_custom_target(sources_digest ALL "${Python_EXECUTABLE}" -I "${PROJECT_SOURCE_DIR}/yolort/_checkout.py" > sources.sha256)
+add_dependencies(sources_digest _C)
+install(FILES "${CMAKE_BINARY_DIR}/sources.sha256" DESTINATION yolort)
 
 if(TARGET yolort_cuda)
   target_link_libraries(_C PRIVATE yolort_cuda)

@@ -12,8 +12,8 @@ from typing import Any
 from benchmarks import frames, int8, kernels, startup, traffic, tree, workloads
 from benchmarks.compare import Bench, Case
 from benchmarks.report import machine, write_report
-from yolort.console import log
-from yolort.runtime.devices import why_no_gpu
+from yolort.common.console import log
+from yolort.core.devices import why_no_gpu
 
 SECTIONS = {
     "preprocess": ("Preprocess", kernels.preprocess),

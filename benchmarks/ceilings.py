@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.compare import Bench
 from yolort import Model
-from yolort.runtime.latency import measure
+from yolort.core.timing import measure
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from benchmarks.peers import NotAvailableError, Result
-from yolort.console import log
+from yolort.common.console import log
+from yolort.core.timing import Timing, measure
 from yolort.ops.reference.boxes import box_iou
-from yolort.runtime.latency import Timing, measure
 
 Maker: TypeAlias = Callable[[], Callable[[], Any]]  # sets a contender up, and returns one call of it
 

@@ -16,9 +16,10 @@ from benchmarks.seeded import darknet_files
 from benchmarks.tensorrt_peers import tensorrt_pipeline
 from benchmarks.workloads import CONF
 from yolort import Detector, Model
-from yolort.compiler.to_onnx import to_onnx
-from yolort.runtime import latency
-from yolort.runtime.plan import Plan, read_plan
+from yolort.core.plan import Plan, read_plan
+from yolort.core.timing import measure
+from yolort.evaluation import latency
+from yolort.models.to_onnx import to_onnx
 
 MAIN_MODEL, LARGE_BATCH = "yolov3-416", 32  # on a GPU only this model meets the contenders that are slow to set up
 GPU_CONTENDERS = _OURS, _EAGER, _COMPILED, _NMS_LAYER, _EFFICIENT_NMS = (
@@ -38,7 +39,7 @@ def built(bench: Bench, model: Model, **options: Any) -> Plan:
 
 def detector_for(stack: contextlib.ExitStack, plan: Plan, **changes: Any) -> Detector:
     """A CPU plan holds fp32 weights, and takes its precision and batch as settings."""
-    return stack.enter_context(Detector(replace(plan, description=replace(plan.description, **changes)), diou_beta=0))
+    return stack.enter_context(Detector(replace(plan, info=replace(plan.info, **changes)), diou_beta=0))
 
 
 def boxes_of(detector: Detector, frames: Any) -> Callable[[], Result]:
@@ -65,14 +66,14 @@ def _facts(bench: Bench, model: Model, detector: Detector, frame: Any) -> dict[s
 
 def _throughput(bench: Bench, detectors: dict[int, Detector], frame: Any) -> dict[str, str]:
     calls = {str(size): boxes_of(detector, [frame] * size) for size, detector in detectors.items()}
-    rates = (f"{size}: {1e3 * int(size) / t.p50:,.1f}" for size, t in latency.measure(calls, bench.seconds, 3).items())
+    rates = (f"{size}: {1e3 * int(size) / t.p50:,.1f}" for size, t in measure(calls, bench.seconds, 3).items())
     return {"frames a second by batch": ", ".join(rates)}
 
 
 def _on_cpu(bench: Bench, name: str, model: Model, stack: contextlib.ExitStack) -> Iterator[Case]:
     frame, plan, graph = workloads.frame(), built(bench, model), to_onnx(model)
     files = *darknet_files(model, bench.scratch), model.spec
-    ours = {p: detector_for(stack, plan, precision=p) for p in dict.fromkeys([plan.description.precision, "fp32"])}
+    ours = {p: detector_for(stack, plan, precision=p) for p in dict.fromkeys([plan.info.precision, "fp32"])}
 
     def openvino(precision: str) -> Callable[..., Result]:
         return torch_peers.around(torch_peers.openvino(graph, model.spec, precision), model)
@@ -89,7 +90,7 @@ def _on_cpu(bench: Bench, name: str, model: Model, stack: contextlib.ExitStack) 
     makers: dict[str, Maker] = {f"yolort, {p}": functools.partial(boxes_of, one, frame) for p, one in ours.items()}
     makers |= {title: functools.partial(call_of, peer) for title, peer in peers.items()}
     check = functools.partial(box_fault, wanted=torch_peers.torch_reference(model, frame, CONF), conf=CONF)
-    case, default = compare(workloads.label(name), makers, check, bench.seconds), ours[plan.description.precision]
+    case, default = compare(workloads.label(name), makers, check, bench.seconds), ours[plan.info.precision]
     case.facts = _facts(bench, model, default, frame)
     case.facts |= _throughput(bench, {1: default} | {n: detector_for(stack, plan, batch=n) for n in (2, 8)}, frame)
     yield case
@@ -105,14 +106,14 @@ def _on_gpu(bench: Bench, name: str, model: Model, stack: contextlib.ExitStack) 
     is_main, frame = name == MAIN_MODEL, torch.from_numpy(workloads.frame()).cuda()
     plan, before = built(bench, model, batch=LARGE_BATCH if is_main else 1), _device_megabytes()
     detector = detector_for(stack, plan)
-    memory = f"{_device_megabytes() - before:,.0f} MB, for batches of up to {plan.description.batch}"
+    memory = f"{_device_megabytes() - before:,.0f} MB, for batches of up to {plan.info.batch}"
     check = functools.partial(box_fault, wanted=torch_peers.torch_reference(model, workloads.frame(), CONF), conf=CONF)
 
     def in_torch(frames: torch.Tensor, compiled: bool) -> Callable[[], Result]:
         return functools.partial(torch_peers.torch_pipeline(model, frames, torch.float16, compiled), CONF)
 
     for batch in (1, LARGE_BATCH) if is_main else (1,):
-        frames, ours = frame.repeat(batch, 1, 1, 1), f"{_OURS} {detector.description.backend}"
+        frames, ours = frame.repeat(batch, 1, 1, 1), f"{_OURS} {detector.info.backend}"
         makers: dict[str, Maker] = {
             f"{ours}, {detector.engine.precision}": functools.partial(boxes_of, detector, list(frames)),
             _EAGER: functools.partial(in_torch, frames, False),
@@ -125,7 +126,7 @@ def _on_gpu(bench: Bench, name: str, model: Model, stack: contextlib.ExitStack) 
         case = compare(f"{workloads.label(name)}, batch {batch}, frames on the device", makers, check, bench.seconds)
         try:
             if batch == 1:
-                from_host = latency.measure({"host": boxes_of(detector, workloads.frame())}, bench.seconds)["host"]
+                from_host = measure({"host": boxes_of(detector, workloads.frame())}, bench.seconds)["host"]
                 case.facts = {"from a host frame": f"{from_host.p50:.3f} ms", "device memory": memory}
                 case.facts |= _facts(bench, model, detector, frame)
             else:

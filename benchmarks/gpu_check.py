@@ -54,7 +54,7 @@ def stages(folder: Path) -> list[list[Step]]:
     sanitizer = "OMP_NUM_THREADS=2 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1"
     sanitizer += " --launch-timeout 140 --kernel-name kns=yolort"
     memcheck = f"{sanitizer} --tool memcheck --padding 256 --report-api-errors no {pytest}"
-    epilogue, direct = "tests/runtime/test_gpu_pipeline.py::test_the_epilogue", "not autograd and not opcheck"
+    epilogue, direct = "tests/backends/test_gpu_pipeline.py::test_the_epilogue", "not autograd and not opcheck"
     benchmarks = f"{python} -m benchmarks --device cuda --seconds 0.5"
     plugins = f"cmake --build {BUILD} --target plugin_test && compute-sanitizer --error-exitcode 1 {BUILD}/plugin_test"
     return [
@@ -62,11 +62,11 @@ def stages(folder: Path) -> list[list[Step]]:
         [Step("build", build, 180), Step("torch", f"{python} -c '{load}' && nvidia-smi", 180)],
         [
             Step("tests of the ops", f"{tests} tests/ops", 140),
-            Step("tests of the pipeline", f"{tests} tests/runtime -k 'not whole_models'", 140),
-            Step("tests of whole models", f"{tests} tests/runtime -k whole_models", 140),
+            Step("tests of the pipeline", f"{tests} tests/backends -k 'not whole_models'", 140),
+            Step("tests of whole models", f"{tests} tests/backends -k whole_models", 140),
             Step("tests of training", f"{tests} tests/training", 140),
             Step(
-                "other tests", f"{tests} tests --ignore=tests/ops --ignore=tests/runtime --ignore=tests/training", 140
+                "other tests", f"{tests} tests --ignore=tests/ops --ignore=tests/backends --ignore=tests/training", 140
             ),
             Step("memcheck", f"{memcheck} {epilogue} tests/ops -k '{direct}'", 140),
             Step("racecheck", f"{sanitizer} --tool racecheck {pytest} tests/ops -k '{direct} and not 100_000'", 140),

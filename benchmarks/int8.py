@@ -8,14 +8,14 @@ from benchmarks import workloads
 from benchmarks.compare import Bench, Case, Maker, compare
 from benchmarks.frames import boxes_of, built, detector_for
 from benchmarks.peers import NotAvailableError
-from yolort.compiler.choose import choose_backend
-from yolort.runtime.plan import read_record
+from yolort.backends.table import choose_backend
+from yolort.core.plan import read_record
 
 _MODELS = "yolov3-416", "yolo-fastest-320", "yolo-fastest-xl-320"
 
 
 def _case(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
-    if choose_backend("auto", bench.device).backend == "cuda":
+    if "int8" not in choose_backend("auto", bench.device).backend.precisions:
         raise NotAvailableError("int8 on a GPU needs TensorRT")
     model, data = workloads.model(name, bench.data), workloads.in_data(bench.data, "coco-val")
     default, budget = built(bench, model), 1.0
@@ -25,9 +25,7 @@ def _case(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
     quantised = built(bench, model, precision="int8", calibration=data, budget=budget)
     record = read_record(quantised.path)["int8"]
     makers: dict[str, Maker] = {
-        f"yolort, {plan.description.precision}": functools.partial(
-            boxes_of, detector_for(stack, plan), workloads.frame()
-        )
+        f"yolort, {plan.info.precision}": functools.partial(boxes_of, detector_for(stack, plan), workloads.frame())
         for plan in (quantised, default)
     }
     # Each build has compared its engine with the model, at the tolerance of its precision.

@@ -1,6 +1,7 @@
 """Each kernel beside its peer: preprocess, decode with NMS, and the loss."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,13 +16,13 @@ from benchmarks import ceilings, torch_peers, workloads
 from benchmarks.compare import Bench, Case, Maker, box_fault, compare, value_fault
 from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result
 from yolort import _C, Model, Spec, ops
+from yolort.backends.cuda_graph.buffers import pack
+from yolort.backends.cuda_graph.stream import CudaStream
+from yolort.backends.host_engine import HostPostprocess
+from yolort.core.frame import as_frame
+from yolort.core.postprocess import Postprocess, Results, Thresholds
 from yolort.ops import reference
-from yolort.ops.frames import as_frame
-from yolort.ops.settings import GEOMETRY_WORDS, box_count, head_spec
-from yolort.ops.target import Target
-from yolort.runtime.cpu import Postprocess
-from yolort.runtime.gpu.buffers import pack
-from yolort.runtime.gpu.queue import Queue
+from yolort.ops.device import KernelDevice
 
 _PHOTOS, _CROWDS = 20, (1_000, 10_000)
 _YOLOV3, _TRAINED = "yolov3-416", "yolo-fastest-xl-320"
@@ -47,23 +48,27 @@ def _device_microseconds(launch: Callable[[], None], repeats: int = 10) -> float
             launch()
 
     torch.cuda.synchronize()
-    with (queue := Queue(0)).active():
+    with (queue := CudaStream(0)).active():
         return 1e3 * queue.milliseconds(queue.capture(several)) / repeats
 
 
 def preprocess(bench: Bench) -> Iterator[Case]:
     frame, spec = workloads.frame(), workloads.model(_YOLOV3, None).spec
-    geometry, (width, height) = np.empty((1, GEOMETRY_WORDS), np.float32), spec.size
+    geometry, (width, height) = np.empty((1, _C.GEOMETRY_WORDS), np.float32), spec.size
     launch: Callable[[], None]
     if bench.device == "cpu":
         output: Any = np.empty((1, 3, height, width), np.float32)
-        launch = functools.partial(_C.Cpu(1).preprocess, [as_frame(frame).native], False, output, geometry)
+        launch = functools.partial(
+            _C.Cpu(1).preprocess, [as_frame(frame).native], spec.preprocessing.fields("stretch"), output, geometry
+        )
         peer: dict[str, Any] = {"cv2.dnn.blobFromImage": (cv2.dnn.blobFromImage, frame, 1 / 255, spec.size, 0, True)}
     else:
-        target, table = Target("cuda"), np.empty((1, _C.FRAME_BYTES), np.uint8)
+        target, table = KernelDevice("cuda"), np.empty((1, _C.FRAME_BYTES), np.uint8)
         pixels, output = target.upload(frame), target.empty((1, 3, height, width), torch.float16)
         with target.kernels() as kernels:
-            kernels.describe([as_frame(pixels).native], width, height, False, table, geometry)
+            kernels.describe(
+                [as_frame(pixels).native], width, height, spec.preprocessing.fields("stretch"), table, geometry
+            )
         launch = functools.partial(_launch_preprocess, target, target.upload(table), output)
         peer = {"torch interpolate": (torch_peers.resized, pixels[None], spec, torch.float16)}
 
@@ -112,7 +117,7 @@ def staging(bench: Bench) -> Iterator[Case]:
     )
 
 
-def _launch_preprocess(target: Target, table: Tensor, output: Tensor) -> None:
+def _launch_preprocess(target: KernelDevice, table: Tensor, output: Tensor) -> None:
     with target.kernels() as kernels:
         kernels.preprocess(table, output)
 
@@ -120,20 +125,21 @@ def _launch_preprocess(target: Target, table: Tensor, output: Tensor) -> None:
 class DevicePostprocess:
     """The two launches and the one copy back that the GPU pipeline makes, on buffers of their own."""
 
-    def __init__(self, target: Target, heads: Sequence[Tensor], geometry: Tensor, spec: Spec, settings: ops.Settings):
-        boxes, rows = box_count([head.shape for head in heads], spec.classes), settings.max_det
-        thresholds = [target.upload(row[None]) for row in settings.packed(spec)]
-        candidates = target.empty((1, boxes)), target.empty((1, boxes, _C.RECORD_WORDS), torch.int32)
-        self._target, self._geometry = target, geometry.to(target.device)
-        self._shared = heads, head_spec(spec), spec.tree and target.upload(spec.tree.table), *thresholds, *candidates
+    def __init__(
+        self, target: KernelDevice, heads: Sequence[Tensor], geometry: Tensor, spec: Spec, settings: ops.Settings
+    ):
+        self._postprocess, rows = Postprocess(spec, [head.shape for head in heads], 1, target), settings.max_det
+        self._target, self._geometry = target, geometry.to(target.torch_device)
+        self._heads, self._thresholds = heads, Thresholds.of(settings, spec, 1, target)
         self._results, self._rows = target.empty((6 * rows + 1,)), rows
         xyxy, scores, classes, count = self._results.split([4 * rows, rows, rows, 1])
-        self._outputs = xyxy.view(1, rows, 4), scores[None], classes.view(torch.int32)[None], count.view(torch.int32)
+        self._outputs = Results(
+            xyxy.view(1, rows, 4), scores[None], classes.view(torch.int32)[None], count.view(torch.int32)[None]
+        )
 
     def launch(self) -> None:
         with self._target.kernels() as kernels:
-            kernels.decode(*self._shared)
-            kernels.nms(*self._shared, self._geometry, *self._outputs)
+            self._postprocess.run(kernels, self._heads, self._thresholds, self._geometry, self._outputs)
 
     def __call__(self) -> Any:
         self.launch()
@@ -156,8 +162,9 @@ def _postprocess(bench: Bench, title: str, model: Model, images: list[list[Tenso
 
     def ours_for(heads: list[Tensor]) -> Any:
         if bench.device == "cuda":
-            return DevicePostprocess(Target("cuda"), heads, geometry, spec, settings)
-        return functools.partial(Postprocess([head.numpy() for head in heads], geometry.numpy(), spec), settings)
+            return DevicePostprocess(KernelDevice("cuda"), heads, geometry, spec, settings)
+        postprocess = HostPostprocess([head.numpy() for head in heads], geometry.numpy(), spec)
+        return lambda: operator.attrgetter("xyxy", "confidence", "class_id")(postprocess(settings))
 
     def peer(threads: int) -> Callable[[], list[Result]]:
         postprocess = torch_peers.TorchPostprocess(model, bench.device)
@@ -194,7 +201,7 @@ def _crowd(model: Model, count: int) -> list[Tensor]:
     for head, (_, rows, columns) in zip(spec.heads, shapes, strict=True):
         values = torch.randn(1, len(head.anchors), 5 + spec.classes, rows, columns, generator=generator)
         values[:, :, 2:4] = values[:, :, 2:4] * 0.1 + (75 / torch.tensor(head.anchors)).log()[..., None, None]
-        chosen = torch.rand(values[:, :, 4].shape, generator=generator) < count / box_count(shapes, spec.classes)
+        chosen = torch.rand(values[:, :, 4].shape, generator=generator) < count / spec.head_fields().box_count(shapes)
         values[:, :, 4] = torch.where(chosen, values[:, :, 4].abs(), -10)
         values[:, :, 5], values[:, :, 6:] = 3, -10
         heads.append(values.flatten(1, 2))

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import cv2
 import numpy as np
 
-from yolort.files import read_text
-from yolort.models.cfg import parse_cfg, render_cfg
-from yolort.spec import Spec
+from yolort.common.files import read_text
+from yolort.core.spec import Spec
+from yolort.models.darknet.cfg import parse_cfg, render_cfg
 
 Result: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]  # corners, scores and classes, by falling score
 

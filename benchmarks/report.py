@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from yolort import __version__
-from yolort.files import atomic, write_json, write_text
-from yolort.runtime.devices import choose_device
+from yolort.common.files import atomic, write_json, write_text
+from yolort.core.devices import choose_device
 
 _PACKAGES = "torch torchvision openvino onnxruntime opencv-python-headless tensorrt tensorrt-rtx".split()
 _FLAGS = "avx2", "avx512f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_tile", "asimddp", "bf16"

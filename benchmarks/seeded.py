@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolort.files import read_names
-from yolort.images import builtin_pictures
-from yolort.models.cfg import render_cfg
-from yolort.models.darknet import Darknet
-from yolort.models.heads import with_spec
+from yolort.common.files import read_names
+from yolort.core.spec import Size
+from yolort.core.tree import read_tree
+from yolort.images import builtin_images
+from yolort.models.darknet.cfg import render_cfg
+from yolort.models.darknet.heads import with_spec
+from yolort.models.darknet.network import Darknet
+from yolort.models.darknet.weights import write_weights
 from yolort.models.load import start_model
 from yolort.models.model import Model
-from yolort.models.weights import write_weights
 from yolort.ops import preprocess
-from yolort.spec import Size
-from yolort.tree import read_tree
 
 
 def seeded_model(
@@ -28,7 +28,7 @@ def seeded_model(
     picture: Any = None,
     sharpness: float = 1,
 ) -> Model:
-    """Batch norm's variances are near 1. In `picture`, about `boxes` of each head have an objectness above a half.
+    """Batch norm's variances are near 1. In `image`, about `boxes` of each head have an objectness above a half.
 
     At a `sharpness` of 3, few scores are middling, as in a trained model.
     """
@@ -58,7 +58,7 @@ def seeded_model(
 
         assert isinstance(model.network, Darknet)
         hooks = [convolution.register_forward_hook(calibrate) for convolution in model.network.head_convolutions()]
-        model(preprocess([builtin_pictures()[0] if picture is None else picture], model.spec.size)[0])
+        model(preprocess([builtin_images()[0] if picture is None else picture], model.spec.size)[0])
         for hook in hooks:
             hook.remove()
     return model

@@ -10,12 +10,14 @@ from onnx import TensorProto, helper
 from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result
 from benchmarks.torch_peers import Graphed, require, resized
 from yolort import Model
-from yolort.compiler.graph import GraphWriter
-from yolort.compiler.to_onnx import to_onnx, with_precision
+from yolort.backends.tensorrt.builder import build_engine
+from yolort.backends.tensorrt.libraries import FULL, library
+from yolort.backends.tensorrt.network import LoadedEngine
+from yolort.core.devices import choose_device
 from yolort.export.onnx_file import write_decode
-from yolort.runtime.devices import choose_device
-from yolort.runtime.gpu.builder import build_engine
-from yolort.runtime.gpu.tensorrt import FULL, LoadedEngine, library
+from yolort.graph.passes import with_precision
+from yolort.graph.writer import GraphWriter
+from yolort.models.to_onnx import to_onnx
 
 _OUTPUTS = {"boxes": (TensorProto.FLOAT, 4), "scores": (TensorProto.FLOAT,), "classes": (TensorProto.INT32,)}
 

@@ -18,13 +18,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result
 from benchmarks.workloads import CONF
 from yolort import Model, Spec
-from yolort.models.layers import Weighted
+from yolort.backends.cuda_graph.stream import CudaStream
+from yolort.backends.openvino.importing import import_openvino
+from yolort.backends.openvino.network import core
+from yolort.core.frame import as_frame
+from yolort.core.installation import is_installed
+from yolort.models.darknet.layers import Weighted
 from yolort.ops import Settings, reference
-from yolort.ops.frames import as_frame
-from yolort.runtime.gpu.queue import Queue
-from yolort.runtime.installation import is_installed
-from yolort.runtime.openvino import core
-from yolort.runtime.quiet import import_openvino
 
 
 def require(module: str) -> None:
@@ -85,14 +85,16 @@ class TorchPostprocess:
 def torch_reference(model: Model, frame: np.ndarray, conf: float) -> Result:
     """The model and yolort's plain torch ops, in fp32 on the CPU."""
     settings = Settings(conf, IOU, MAX_DET, diou_beta=0)
-    images, geometry = reference.preprocess([as_frame(frame)], model.spec.size, model.spec.resize)
+    images, geometry = reference.preprocess(
+        [as_frame(frame)], model.spec.size, model.spec.resize, model.spec.preprocessing
+    )
     boxes, scores = reference.decode(model(images), model.spec, settings)
     xyxy, confidence, class_id = reference.nms(boxes[0], scores[0], geometry[0], settings)
     return xyxy.numpy(), confidence.numpy(), class_id.numpy()
 
 
 def around(network: Callable[[np.ndarray], Sequence[np.ndarray]], model: Model) -> Callable[..., Result]:
-    """OpenCV's resize, the network on the uint8 BGR picture, and torchvision's NMS."""
+    """OpenCV's resize, the network on the uint8 BGR image, and torchvision's NMS."""
     postprocess = TorchPostprocess(model)
 
     def detect(frame: np.ndarray, conf: float) -> Result:
@@ -147,7 +149,7 @@ class Graphed:
         self._work = work  # it owns the tensors that the graph reads
         self._run()
         torch.cuda.synchronize()
-        self._replay = Queue(torch.cuda.current_device()).capture(self._run)
+        self._replay = CudaStream(torch.cuda.current_device()).capture(self._run)
 
     def _run(self) -> None:
         self._output = self._work()

@@ -12,11 +12,11 @@ import yolort
 from benchmarks import workloads
 from benchmarks.compare import Bench, Case
 from yolort import _C
-from yolort.ops.settings import box_count
-from yolort.ops.target import Target
-from yolort.runtime.gpu.cudnn import CudnnNetwork
-from yolort.runtime.onnx_ops import OPERATORS, convolve
-from yolort.runtime.plan import read_plan
+from yolort.backends.cudnn import CudnnNetwork
+from yolort.core.plan import read_plan
+from yolort.graph.in_torch.operators import OPERATORS
+from yolort.graph.in_torch.windows import convolve
+from yolort.ops.device import KernelDevice
 
 _HALF = 2  # bytes
 
@@ -45,8 +45,8 @@ def run(bench: Bench) -> Iterator[Case]:
     images = torch.zeros(1, _C.INTERLEAVED_CHANNELS, height, width)
     count("preprocess", images, besides=2 * height * frame[0].nbytes)
     operators = {kind: functools.partial(plain, kind) for kind in OPERATORS}
-    CudnnNetwork(plan, Target("cpu")).program.run(images, operators | {"Fused": fused})
-    boxes, rows = box_count(plan.description.head_shapes, model.spec.classes), plan.description.max_det
+    CudnnNetwork(plan, KernelDevice("cpu")).program.run(images, operators | {"Fused": fused})
+    boxes, rows = model.spec.head_fields().box_count(plan.info.head_shapes), plan.info.max_det
     count("decode, with no candidates", besides=(_HALF + 4) * boxes)
     count("NMS, with no candidates", besides=4 * boxes + 24 * rows)
     facts = {step: f"{calls[step]} x, {moved[step] / 1e6:.2f} MB" for step in calls}

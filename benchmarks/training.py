@@ -1,4 +1,4 @@
-"""What YOLOv2's further ways to train gain, each against a control, on generated pictures.
+"""What YOLOv2's further ways to train gain, each against a control, on generated images.
 
 python -m benchmarks.training {joint,stages} [--seed N]
 """
@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 import yolort
+from yolort.core.detections import Detections
 from yolort.data.dataset import open_dataset
+from yolort.demo.scenes import NAMES, Scene, background, paint, place_shapes, write_dataset
 from yolort.evaluation.curves import class_curves
-from yolort.models.builtin import builtin_sections
-from yolort.models.cfg import render_cfg
-from yolort.runtime.engine import Found
-from yolort.training.demo_scenes import NAMES, Scene, background, paint, place_shapes, write_dataset, write_image
+from yolort.images import write_image
+from yolort.models.darknet.builtin import builtin_sections
+from yolort.models.darknet.cfg import render_cfg
 from yolort.training.train import Trained
 
 TREE = "shape\n  disc\n  polygon\n    square\n    triangle\n"
@@ -90,7 +91,9 @@ def _found_and_named(plan: Path, test: Path) -> float:
     samples = open_dataset(test).read("test").samples
     with yolort.Detector(plan) as detector:
         found = [
-            Found(one.xyxy, one.confidence, np.array([NAMES.index(n) if n in NAMES else -1 for n in one.class_name]))
+            Detections(
+                one.xyxy, one.confidence, np.array([NAMES.index(n) if n in NAMES else -1 for n in one.class_name])
+            )
             for one in detector([sample.image for sample in samples])
         ]
     return float(class_curves(samples, found)[NAMES.index(UNBOXED)][0].recall.max(initial=0))

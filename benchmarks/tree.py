@@ -12,9 +12,9 @@ from benchmarks.frames import boxes_of, built
 from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_yolo9000
 from yolort import Detector
+from yolort.core.frame import as_frame
+from yolort.evaluation import latency
 from yolort.ops import reference
-from yolort.ops.frames import as_frame
-from yolort.runtime import latency
 
 
 def run(bench: Bench) -> Iterator[Case]:
@@ -26,7 +26,7 @@ def run(bench: Bench) -> Iterator[Case]:
     frame = workloads.frame()
     model = seeded_yolo9000(folder, picture=frame)
     plan, spec = built(bench, model), model.spec
-    images, geometry = reference.preprocess([as_frame(frame)], spec.size, spec.resize)
+    images, geometry = reference.preprocess([as_frame(frame)], spec.size, spec.resize, spec.preprocessing)
 
     @torch.no_grad()
     def in_torch(detector: Detector) -> tuple:

@@ -28,7 +28,7 @@ from benchmarks.cameras import RATE, Camera, find_mediamtx, number_of, rtsp_serv
 from benchmarks.peers import OpenCvDnn, matched
 from benchmarks.report import machine
 from yolort import Detector, YolortError
-from yolort.files import write_json
+from yolort.common.files import write_json
 from yolort.video.writer import VideoWriter
 
 Rows = Iterator[dict[str, Any]]
@@ -66,7 +66,7 @@ def _part_of(clip: Path, path: Path, count: int, size: tuple[int, int]) -> Path:
 
 
 def _repacked(clip: Path, path: Path, turns: int = 1, **options: str) -> Path:
-    """The clip's pictures, `turns` times over, without encoding them again."""
+    """The clip's images, `turns` times over, without encoding them again."""
     with av.open(str(clip)) as source, av.open(str(path), "w", container_options=options) as output:
         stream, length = output.add_stream_from_template(source.streams.video[0]), source.streams.video[0].duration or 0
         for turn in range(turns):

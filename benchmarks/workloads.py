@@ -1,4 +1,4 @@
-"""The models and pictures that are timed."""
+"""The models and images that are timed."""
 
 import functools
 from pathlib import Path
@@ -53,7 +53,7 @@ def photos(data: Path | None, count: int) -> list[np.ndarray]:
 
 
 def save_crops(folder: Path, count: int) -> None:
-    """Pictures like the frame, for calibrating a seeded model."""
+    """Images like the frame, for calibrating a seeded model."""
     folder.mkdir(exist_ok=True)
     for index in range(count):
         Image.fromarray(frame()[4 * index :: 2, 8 * index :: 2, ::-1]).save(folder / f"{index}.jpg")

@@ -1,4 +1,4 @@
-"""Count the people who cross the middle of the picture: python examples/count_crossings.py engine.plan door.mp4
+"""Count the people who cross the middle of the image: python examples/count_crossings.py engine.plan door.mp4
 
 It needs ByteTrack from `trackers`, whose own requirements would put a second OpenCV over the headless one:
 

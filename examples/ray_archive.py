@@ -19,7 +19,7 @@ if "RAY_ADDRESS" not in os.environ:
 import ray
 
 from yolort import Detector, YolortError
-from yolort.runtime.plan import read_plan
+from yolort.core.plan import read_plan
 
 
 class Detect:
@@ -44,7 +44,7 @@ def main(plan: str, videos: str, output: str) -> None:
     paths = [str(path) for path in sorted(Path(videos).resolve().rglob("*.mp4"))]
     if not paths:
         sys.exit(f"{videos}: holds no .mp4 files. Check the folder.")
-    gpus = int(read_plan(plan).description.backend != "cpu")
+    gpus = int(read_plan(plan).info.backend != "cpu")
     arguments = (Path(plan).resolve(),)
     with tempfile.TemporaryDirectory() as home:
         if "RAY_ADDRESS" in os.environ:

@@ -1,6 +1,7 @@
 // Python's arguments as the ops' own structures.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <tuple>
 
@@ -10,11 +11,40 @@
 
 namespace yolort::python {
 
-// classes, width, height, kinds, anchor counts, anchors, scales: see HeadSpec.
-using SpecTuple = std::tuple<int32_t, int32_t, int32_t, std::vector<int32_t>, std::vector<int32_t>, std::vector<float>,
-                             std::vector<float>>;
+template <class T>
+T field(py::handle object, const char* name) {
+  try {
+    return object.attr(name).cast<T>();
+  } catch (const py::cast_error&) {
+    throw py::type_error(std::string(name) + " has the wrong type");
+  }
+}
 
-// layout, arrays, (Kr, Kb), full range: see yolort/ops/frames.py.
+// From yolort.core.heads.HeadFields.
+inline HeadSpec head_spec_from(py::handle fields) {
+  using Integers = std::vector<int32_t>;
+  using Floats = std::vector<float>;
+  return {field<int32_t>(fields, "classes"), field<int32_t>(fields, "width"),          field<int32_t>(fields, "height"),
+          field<Integers>(fields, "kinds"),  field<Integers>(fields, "anchor_counts"), field<Floats>(fields, "anchors"),
+          field<Floats>(fields, "scales")};
+}
+
+// These two are from yolort.core.preprocessing.PreprocessFields.
+inline Placement placement_from(py::handle fields) {
+  return {field<bool>(fields, "letterbox"), field<bool>(fields, "corner"), field<bool>(fields, "round_nearest"),
+          field<bool>(fields, "one_ratio")};
+}
+
+inline PixelFormat format_from(py::handle fields) {
+  const auto gain = field<std::array<float, 3>>(fields, "gain"), bias = field<std::array<float, 3>>(fields, "bias");
+  return {field<float>(fields, "fill"),
+          {gain[0], gain[1], gain[2]},
+          {bias[0], bias[1], bias[2]},
+          field<bool>(fields, "bgr"),
+          field<bool>(fields, "eight_bit")};
+}
+
+// layout, arrays, (Kr, Kb), full range: see yolort/core/frame.py.
 using FrameTuple = std::tuple<std::string, std::vector<py::object>, std::pair<double, double>, bool>;
 
 inline HeadTensor head_tensor(const Tensor& tensor, int64_t batch) {
@@ -31,9 +61,9 @@ inline HeadTensor head_tensor(const Tensor& tensor, int64_t batch) {
           static_cast<int32_t>(shape[3])};
 }
 
-inline Heads heads_from(const std::vector<py::object>& objects, const SpecTuple& fields, const py::object& tree,
+inline Heads heads_from(const std::vector<py::object>& objects, py::handle fields, const py::object& tree,
                         bool on_device) {
-  const auto& [classes, width, height, kinds, anchor_counts, anchors, scales] = fields;
+  const HeadSpec spec = head_spec_from(fields);
   require(!objects.empty(), "there must be at least one head");
   std::vector<HeadTensor> tensors;
   DType dtype{};
@@ -45,9 +75,10 @@ inline Heads heads_from(const std::vector<py::object>& objects, const SpecTuple&
     dtype = tensor.float_type();
     batch = tensor.shape[0];
   }
-  const TreeNode* nodes =
-      tree.is_none() ? nullptr : Tensor(tree, "tree", on_device).as<TreeNode>("int32", {classes, kWords<TreeNode>});
-  return bind_heads({classes, width, height, kinds, anchor_counts, anchors, scales}, tensors, dtype, batch, nodes);
+  const TreeNode* nodes = tree.is_none()
+                              ? nullptr
+                              : Tensor(tree, "tree", on_device).as<TreeNode>("int32", {spec.classes, kWords<TreeNode>});
+  return bind_heads(spec, tensors, dtype, batch, nodes);
 }
 
 inline Frame frame_from(const FrameTuple& fields, bool on_device) {
@@ -88,13 +119,16 @@ inline Frame frame_from(const FrameTuple& fields, bool on_device) {
 }
 
 // Describes and places each frame, and fills `geometry`, which is in host memory.
-inline std::vector<Frame> place_frames(const std::vector<FrameTuple>& frames, int width, int height, bool letterbox,
+inline std::vector<Frame> place_frames(const std::vector<FrameTuple>& frames, int width, int height, py::handle fields,
                                        const py::object& geometry, bool on_device) {
   Geometry* rows = Tensor(geometry, "geometry", false, Access::kWrite)
                        .as<Geometry>("float32", {static_cast<int64_t>(frames.size()), kWords<Geometry>});
+  const Placement placement = placement_from(fields);
+  const PixelFormat format = format_from(fields);
   std::vector<Frame> table;
   for (const FrameTuple& frame : frames) {
-    *rows++ = place(table.emplace_back(frame_from(frame, on_device)), width, height, letterbox);
+    *rows++ = place(table.emplace_back(frame_from(frame, on_device)), width, height, placement);
+    table.back().format = format;
   }
   return table;
 }

@@ -22,11 +22,11 @@ struct Cuda {
   void region_loss(const Heads& heads, const LossProblem& problem) const { cuda::region_loss(heads, problem, stream); }
 
   // Fills `table` and `geometry`, both in host memory, for frames that are on the device.
-  void describe(const std::vector<FrameTuple>& frames, int width, int height, bool letterbox, py::object table,
+  void describe(const std::vector<FrameTuple>& frames, int width, int height, py::object fields, py::object table,
                 py::object geometry) const {
     Frame* rows = Tensor(table, "table", false, Access::kWrite)
                       .as<Frame>("uint8", {static_cast<int64_t>(frames.size()), sizeof(Frame)});
-    for (const Frame& frame : place_frames(frames, width, height, letterbox, geometry, kOnDevice)) *rows++ = frame;
+    for (const Frame& frame : place_frames(frames, width, height, fields, geometry, kOnDevice)) *rows++ = frame;
   }
 
   void preprocess(py::object table, py::object output) const {

@@ -28,7 +28,7 @@ struct Ops {
             out(records, "records").template as<Record>("int32", {heads.batch, heads.boxes, kWords<Record>})};
   }
 
-  static void decode(const Kernels& kernels, const Objects& tensors, const SpecTuple& spec, py::object tree,
+  static void decode(const Kernels& kernels, const Objects& tensors, py::object spec, py::object tree,
                      py::object settings, py::object class_conf, py::object best, py::object records) {
     const Heads heads = heads_from(tensors, spec, tree, kOnDevice);
     const Thresholds thresholds = thresholds_from(heads, settings, class_conf);
@@ -37,9 +37,9 @@ struct Ops {
     kernels.decode(heads, thresholds, candidates);
   }
 
-  static void nms(const Kernels& kernels, const Objects& tensors, const SpecTuple& spec, py::object tree,
-                  py::object settings, py::object class_conf, py::object best, py::object records, py::object geometry,
-                  py::object boxes, py::object scores, py::object classes, py::object counts) {
+  static void nms(const Kernels& kernels, const Objects& tensors, py::object spec, py::object tree, py::object settings,
+                  py::object class_conf, py::object best, py::object records, py::object geometry, py::object boxes,
+                  py::object scores, py::object classes, py::object counts) {
     const Heads heads = heads_from(tensors, spec, tree, kOnDevice);
     const Thresholds thresholds = thresholds_from(heads, settings, class_conf);
     const Candidates candidates = candidates_from(heads, best, records);
@@ -55,10 +55,11 @@ struct Ops {
     kernels.nms(heads, thresholds, candidates, rows, detections);
   }
 
-  static void region_loss(const Kernels& kernels, const Objects& tensors, const SpecTuple& spec, py::object tree,
+  static void region_loss(const Kernels& kernels, const Objects& tensors, py::object spec, py::object tree,
                           const std::vector<float>& params, py::object truths, py::object scale, py::object workspace,
                           py::object terms, py::object counts, const Objects& gradients) {
     const Heads heads = heads_from(tensors, spec, tree, kOnDevice);
+    require(has_loss(heads), "the loss needs [yolo] or [region] heads");
     LossProblem problem{};
     require(params.size() == kWords<LossParams>, "the loss has the wrong number of parameters");
     std::memcpy(&problem.params, params.data(), sizeof(LossParams));

@@ -1,4 +1,5 @@
 // yolort._C. yolort/_C.pyi documents it.
+#include "bind_layouts.h"
 #include "bind_ops.h"
 #ifdef YOLORT_CUDA_VERSION
 #include "bind_cuda.h"
@@ -20,10 +21,11 @@ struct Cpu {
   }
   void region_loss(const Heads& heads, const LossProblem& problem) const { cpu::region_loss(heads, problem, threads); }
 
-  void preprocess(const std::vector<FrameTuple>& frames, bool letterbox, py::object output, py::object geometry) const {
+  void preprocess(const std::vector<FrameTuple>& frames, py::object fields, py::object output,
+                  py::object geometry) const {
     const NetworkInput input = input_from(output, false);
     require(static_cast<size_t>(input.batch) == frames.size(), "the input must have a row for each frame");
-    const std::vector<Frame> table = place_frames(frames, input.width, input.height, letterbox, geometry, false);
+    const std::vector<Frame> table = place_frames(frames, input.width, input.height, fields, geometry, false);
     py::gil_scoped_release unlocked;
     cpu::preprocess(table.data(), input);
   }
@@ -40,11 +42,11 @@ py::array_t<uint8_t> to_bgr(const FrameTuple& fields) {
   return pixels;
 }
 
-py::tuple placement(int frame_width, int frame_height, int width, int height, bool letterbox) {
+py::tuple placement(int frame_width, int frame_height, int width, int height, py::object fields) {
   Frame frame{};
   frame.width = frame_width;
   frame.height = frame_height;
-  place(frame, width, height, letterbox);
+  place(frame, width, height, placement_from(fields));
   return py::make_tuple(frame.left, frame.top, frame.fitted_width, frame.fitted_height);
 }
 
@@ -55,9 +57,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("to_bgr", &to_bgr);
   module.def("placement", &placement);
   module.def("region_loss_workspace", &region_loss_workspace);
-  module.attr("FRAME_BYTES") = sizeof(Frame);
-  module.attr("RECORD_WORDS") = kWords<Record>;
-  module.attr("INTERLEAVED_CHANNELS") = kInterleavedChannels;
+  bind_layouts(module);
 #ifdef YOLORT_CUDA_VERSION
   Cuda<true>::bind(module);
   module.attr("CUDA_VERSION") = YOLORT_CUDA_VERSION;

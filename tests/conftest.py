@@ -8,8 +8,8 @@ from hypothesis import settings
 
 import yolort
 from yolort.cli import main
-from yolort.runtime.devices import why_no_gpu
-from yolort.runtime.installation import is_installed
+from yolort.core.devices import why_no_gpu
+from yolort.core.installation import is_installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -71,7 +71,7 @@ def tiny_files(tmp_path_factory):
     from support.models import TINY_CFG
 
     from benchmarks.seeded import seeded_model
-    from yolort.models.weights import write_weights
+    from yolort.models.darknet.weights import write_weights
 
     folder = tmp_path_factory.mktemp("tiny")
     (cfg := folder / "tiny.cfg").write_text(TINY_CFG)

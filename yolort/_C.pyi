@@ -9,14 +9,43 @@ from typing import Any, TypeAlias
 import numpy as np
 
 _Tensor: TypeAlias = Any
-_Spec: TypeAlias = tuple[int, int, int, list[int], list[int], list[float], list[float]]
+_Spec: TypeAlias = Any  # yolort.core.heads.HeadFields
+_Fields: TypeAlias = Any  # yolort.core.preprocessing.PreprocessFields
 _Frame: TypeAlias = tuple[str, Sequence[_Tensor], tuple[float, float], bool]
 
 CUDA_VERSION: str  # empty in a build without CUDA, which has no class Cuda
 CUDA_ARCHITECTURES: str
 FRAME_BYTES: int
 RECORD_WORDS: int
+SETTINGS_WORDS: int
+GEOMETRY_WORDS: int
 INTERLEAVED_CHANNELS: int
+MAX_HEADS: int
+MAX_ANCHORS: int
+MAX_BINS: int
+SETTINGS: np.dtype[np.void]
+GEOMETRY: np.dtype[np.void]
+LOSS_PARAMS: np.dtype[np.void]
+
+class HeadKind:
+    YOLO: HeadKind
+    YOLO_NEW_COORDS: HeadKind
+    REGION: HeadKind
+    REGION_LOGISTIC: HeadKind
+    BOXES: HeadKind
+    YOLOV5: HeadKind
+    YOLOX: HeadKind
+    DISTANCES: HeadKind
+    value: int
+
+class Activation:
+    LINEAR: Activation
+    LEAKY: Activation
+    LOGISTIC: Activation
+    RELU6: Activation
+    SWISH: Activation
+    MISH: Activation
+    value: int
 
 class _Kernels:
     def decode(
@@ -63,12 +92,12 @@ class _Kernels:
 
 class Cpu(_Kernels):
     def __init__(self, threads: int, /) -> None: ...
-    def preprocess(self, frames: Sequence[_Frame], letterbox: bool, input: _Tensor, geometry: _Tensor, /) -> None: ...
+    def preprocess(self, frames: Sequence[_Frame], fields: _Fields, input: _Tensor, geometry: _Tensor, /) -> None: ...
 
 class Cuda(_Kernels):
     def __init__(self, stream: int, /) -> None: ...
     def describe(
-        self, frames: Sequence[_Frame], width: int, height: int, letterbox: bool, table: _Tensor, geometry: _Tensor, /
+        self, frames: Sequence[_Frame], width: int, height: int, fields: _Fields, table: _Tensor, geometry: _Tensor, /
     ) -> None: ...
     def preprocess(self, table: _Tensor, input: _Tensor, /) -> None: ...
     def epilogue(
@@ -83,6 +112,6 @@ class Cuda(_Kernels):
 
 def to_bgr(frame: _Frame, /) -> np.ndarray: ...
 def placement(
-    frame_width: int, frame_height: int, width: int, height: int, letterbox: bool, /
+    frame_width: int, frame_height: int, width: int, height: int, fields: _Fields, /
 ) -> tuple[int, int, int, int]: ...
 def region_loss_workspace(batch: int, boxes: int, truth_count: int, /) -> int: ...

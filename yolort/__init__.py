@@ -1,39 +1,39 @@
 """Train, compile and serve YOLOv2/YOLOv3-family detectors."""
 
 import importlib
-import pkgutil
 from typing import TYPE_CHECKING, Any
+
+from yolort._checkout import search_path
 
 __version__ = "0.1.0"
 
-# Run from a checkout, this folder hides the installed package, which is the one that holds the compiled module.
-__path__ = pkgutil.extend_path(__path__, __name__)
+__path__ = search_path(list(__path__))
 
 if TYPE_CHECKING:
     from yolort import ops as ops
+    from yolort.common.errors import YolortError as YolortError
     from yolort.compiler.build import build as build
-    from yolort.errors import YolortError as YolortError
+    from yolort.core.detections import Detections as Detections
+    from yolort.core.frame import Frame as Frame
+    from yolort.core.heads import Head as Head
+    from yolort.core.spec import Spec as Spec
+    from yolort.core.tree import Tree as Tree
+    from yolort.detector import Detector as Detector
     from yolort.evaluation.evaluate import evaluate as evaluate
     from yolort.models.load import load_model as load_model
     from yolort.models.model import Model as Model
-    from yolort.ops.frames import Frame as Frame
-    from yolort.runtime.detections import Detections as Detections
-    from yolort.runtime.detector import Detector as Detector
-    from yolort.spec import Head as Head
-    from yolort.spec import Spec as Spec
     from yolort.training.train import train as train
-    from yolort.tree import Tree as Tree
 
 # Each name is imported on first use, so that a CPU Detector never pays for torch.
 _HOMES = {
-    "Detections": "runtime.detections",
-    "Detector": "runtime.detector",
-    "Frame": "ops.frames",
-    "Head": "spec",
+    "Detections": "core.detections",
+    "Detector": "detector",
+    "Frame": "core.frame",
+    "Head": "core.heads",
     "Model": "models.model",
-    "Spec": "spec",
-    "Tree": "tree",
-    "YolortError": "errors",
+    "Spec": "core.spec",
+    "Tree": "core.tree",
+    "YolortError": "common.errors",
     "build": "compiler.build",
     "evaluate": "evaluation.evaluate",
     "load_model": "models.load",

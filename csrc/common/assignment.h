@@ -1,4 +1,4 @@
-// Which box answers for which truth. Truths claim boxes and the lowest claim wins, so the outcome does not depend on
+// Which box is assigned to which truth. Truths claim boxes and the lowest claim wins, so the outcome does not depend on
 // the order of the claims. In round r each truth still without a box claims the one of its r-th best anchor.
 #pragma once
 

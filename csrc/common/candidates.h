@@ -1,7 +1,7 @@
 // Scores: decode writes a box's record with them, and NMS lists the record's candidates with them.
 #pragma once
 
-#include "common/boxes.h"
+#include "common/box_coding.h"
 #include "common/prediction.h"
 #include "yolort/decode.h"
 
@@ -26,11 +26,9 @@ YOLORT_INLINE Settings settings_of(Thresholds thresholds, int image) {
   return settings;
 }
 
-YOLORT_INLINE bool is_activated(HeadKind kind) { return kind == HeadKind::kYoloNewCoords || kind == HeadKind::kBoxes; }
-
 // No value below this gives a probability above `probability`: the logistic is below e^x.
-YOLORT_INLINE float value_floor(HeadKind kind, float probability) {
-  return is_activated(kind) ? probability * 0.999f : logf(probability) - 1e-3f;
+YOLORT_INLINE float value_floor(const Layout& layout, float probability) {
+  return layout.activated ? probability * 0.999f : logf(probability) - 1e-3f;
 }
 
 // Scores the boxes of one image.
@@ -45,14 +43,14 @@ class Scorer {
   // Returns the box's best passing score and fills `out`, or returns 0. A box that is not finite never passes.
   YOLORT_INLINE float decode(const Prediction& values, Record& out) const {
     const Head& head = heads_.head[values.head];
-    const float objectness = is_activated(head.kind) ? values[4] : logistic(values[4]);
+    const float objectness = head.layout.has_objectness ? probability(head.layout, values[kObjectness]) : 1;
     if (!(objectness > settings.conf)) return 0;
     Record record{{}, objectness, 0, -1, 0, {0, 0}};
     float best;
     if (heads_.tree) {
       best = settings.tree_subset > 0 ? score_subset(values, record) : descend(values, record);
     } else {
-      if (head.kind == HeadKind::kRegion) {
+      if (head.layout.softmax) {
         const Softmax softmax = softmax_of(values, 0, heads_.classes);
         record.factor /= softmax.sum;
         record.shift = softmax.shift;
@@ -75,7 +73,8 @@ class Scorer {
     for (int word = 0; word < 2; ++word) {
       for (uint64_t bits = record.mask[word]; bits; bits &= bits - 1) {
         for (int k = word * 64 + lowest_bit(bits); k < classes; k += 128) {
-          const float score = heads_.tree ? path_score(values, record, k) : flat_score(values, record, values[5 + k]);
+          const float score =
+              heads_.tree ? path_score(values, record, k) : flat_score(values, record, class_value(values, k));
           if (passes(score, k)) visit(key_of(score, box, k, classes));
         }
       }
@@ -85,16 +84,10 @@ class Scorer {
   const Settings settings;
 
  private:
-  YOLORT_INLINE static Box decode_box(const Head& head, const Prediction& values) {
-    if (head.kind == HeadKind::kBoxes) return {values[0], values[1], values[2], values[3]};
-    const bool activated = head.kind == HeadKind::kYoloNewCoords;
-    const float x = activated ? values[0] : logistic(values[0]), y = activated ? values[1] : logistic(values[1]);
-    const float width = activated ? 4 * values[2] * values[2] : exponential(values[2]);
-    const float height = activated ? 4 * values[3] * values[3] : exponential(values[3]);
-    const float margin = (head.scale_xy - 1) / 2;
-    return from_centre((values.cell % head.tensor.columns + (head.scale_xy * x - margin)) * head.cell_width,
-                       (values.cell / head.tensor.columns + (head.scale_xy * y - margin)) * head.cell_height,
-                       width * head.anchor[values.anchor][0], height * head.anchor[values.anchor][1]);
+  YOLORT_INLINE const Layout& layout_of(const Prediction& values) const { return heads_.head[values.head].layout; }
+
+  YOLORT_INLINE float class_value(const Prediction& values, int k) const {
+    return values[layout_of(values).first_class + k];
   }
 
   YOLORT_INLINE bool passes(float score, int k) const {
@@ -108,9 +101,8 @@ class Scorer {
   }
 
   YOLORT_INLINE float flat_score(const Prediction& values, const Record& record, float value) const {
-    const HeadKind kind = heads_.head[values.head].kind;
-    if (kind == HeadKind::kRegion) return record.factor * exponential(value - record.shift);
-    return record.factor * (is_activated(kind) ? value : logistic(value));
+    const Layout& layout = layout_of(values);
+    return record.factor * (layout.softmax ? exponential(value - record.shift) : probability(layout, value));
   }
 
   YOLORT_INLINE float path_score(const Prediction& values, const Record& record, int k) const {
@@ -121,7 +113,7 @@ class Scorer {
   static constexpr int kRun = 16;
   template <class T>
   YOLORT_INLINE uint32_t reaching(const Prediction& values, int first, float shift, float floor) const {
-    const T* value = static_cast<const T*>(values.data) + (5 + first) * values.stride;
+    const T* value = static_cast<const T*>(values.data) + (layout_of(values).first_class + first) * values.stride;
     const auto bit = [&](int i) {
       return static_cast<uint32_t>(to_float(value[i * values.stride]) - shift >= floor) << i;
     };
@@ -135,14 +127,14 @@ class Scorer {
   }
 
   YOLORT_INLINE float score_all(const Prediction& values, Record& record) const {
-    const float floor = value_floor(heads_.head[values.head].kind, settings.conf / record.factor);
+    const float floor = value_floor(layout_of(values), settings.conf / record.factor);
     float best = 0;
     for (int first = 0; first < heads_.classes; first += kRun) {
       uint32_t likely = values.half ? reaching<Half>(values, first, record.shift, floor)
                                     : reaching<float>(values, first, record.shift, floor);
       for (; likely; likely &= likely - 1) {
         const int k = first + lowest_bit(likely);
-        const float score = flat_score(values, record, values[5 + k]);
+        const float score = flat_score(values, record, class_value(values, k));
         if (!passes(score, k)) continue;
         mark(record, k);
         record.label = best == 0 ? k : -1;  // with only one class, NMS need not read the head again
@@ -152,11 +144,11 @@ class Scorer {
     return best;
   }
 
-  YOLORT_INLINE static int largest(const Prediction& values, int begin, int end) {
+  YOLORT_INLINE int largest(const Prediction& values, int begin, int end) const {
     int found = begin;
     float top = -INFINITY;
     for (int k = begin; k < end; ++k) {
-      const float value = values[5 + k];
+      const float value = class_value(values, k);
       found = value > top ? k : found;
       top = larger(value, top);
     }
@@ -165,17 +157,17 @@ class Scorer {
 
   YOLORT_INLINE float score_best(const Prediction& values, Record& record) const {
     record.label = largest(values, 0, heads_.classes);
-    const float score = flat_score(values, record, values[5 + record.label]);
+    const float score = flat_score(values, record, class_value(values, record.label));
     return passes(score, record.label) ? score : 0;
   }
 
   // The label is the deepest class on the likeliest path that is above tree_conf, or its root. The score is objectness.
   YOLORT_INLINE float descend(const Prediction& values, Record& record) const {
-    float probability = 1;
+    float path = 1;
     for (int begin = 0; begin >= 0; begin = tree_node(heads_, record.label).first_child) {
       const int end = tree_node(heads_, begin).group_end;
-      probability /= softmax_of(values, begin, end).sum;
-      if (begin > 0 && !(probability > settings.tree_conf)) break;
+      path /= softmax_of(values, begin, end).sum;
+      if (begin > 0 && !(path > settings.tree_conf)) break;
       record.label = largest(values, begin, end);
     }
     return passes(record.factor, record.label) ? record.factor : 0;

@@ -1,8 +1,50 @@
 #include "yolort/heads.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace yolort {
+namespace {
+
+// `entries` is the number of a box's entries that are not classes, which tells a kDistances head's bins.
+Layout layout_of(HeadKind kind, int entries) {
+  Layout layout{BoxCoding::kExponential, false, false, false, true, 1, kFirstClass};
+  switch (kind) {
+    case HeadKind::kYolo:
+      break;
+    case HeadKind::kYoloNewCoords:
+      layout.coding = BoxCoding::kSquared, layout.activated = true;
+      break;
+    case HeadKind::kRegion:
+      layout.softmax = layout.anchors_in_cells = true;
+      break;
+    case HeadKind::kRegionLogistic:
+      layout.anchors_in_cells = true;
+      break;
+    case HeadKind::kBoxes:
+      layout.coding = BoxCoding::kCorners, layout.activated = true;
+      break;
+    case HeadKind::kYoloV5:
+      layout.coding = BoxCoding::kSquared;
+      break;
+    case HeadKind::kYoloX:
+      layout.coding = BoxCoding::kFree, layout.anchors_in_cells = true;
+      break;
+    case HeadKind::kDistances:
+      layout.coding = BoxCoding::kDistances, layout.has_objectness = false;
+      layout.bins = std::clamp(entries / 4, 1, kMaxBins), layout.first_class = 4 * layout.bins;
+      break;
+  }
+  return layout;
+}
+
+}  // namespace
+
+bool has_loss(const Heads& heads) {
+  return std::all_of(heads.head, heads.head + heads.count, [](const Head& head) {
+    return head.layout.coding == (head.layout.activated ? BoxCoding::kSquared : BoxCoding::kExponential);
+  });
+}
 
 void HeadSpec::validate() const {
   require(classes > 0 && classes < 1 << 24 && width > 0 && height > 0, "classes, width and height must be positive");
@@ -11,7 +53,7 @@ void HeadSpec::validate() const {
           "each head needs a kind, an anchor count and a scale");
   size_t pairs = 0;
   for (size_t h = 0; h < kinds.size(); ++h) {
-    require(kinds[h] >= 0 && kinds[h] <= static_cast<int>(HeadKind::kBoxes), "unknown head kind");
+    require(kinds[h] >= 0 && kinds[h] <= static_cast<int>(HeadKind::kDistances), "unknown head kind");
     require(anchor_counts[h] > 0 && anchor_counts[h] <= kMaxAnchors, "a head must have 1 to 16 anchors");
     require(scales[h] > 0 && std::isfinite(scales[h]), "a head's scale must be positive");
     pairs += anchor_counts[h];
@@ -32,24 +74,25 @@ Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensor>& tensors, D
   for (int h = 0; h < heads.count; ++h) {
     const HeadTensor& tensor = tensors[h];
     const int anchors = spec.anchor_counts[h];
-    if (tensor.channels != anchors * (5 + spec.classes)) {
+    const Layout layout = layout_of(static_cast<HeadKind>(spec.kinds[h]), tensor.channels / anchors - spec.classes);
+    if (const int wanted = anchors * (layout.first_class + spec.classes); tensor.channels != wanted) {
       throw std::invalid_argument("head " + std::to_string(h) + " has " + std::to_string(tensor.channels) +
-                                  " channels, but anchors * (5 + classes) is " +
-                                  std::to_string(anchors * (5 + spec.classes)));
+                                  " channels, but its anchors and classes need " + std::to_string(wanted));
     }
+    require(!tree || layout.has_objectness, "a class tree needs heads with objectness");
     require(tensor.rows > 0 && tensor.columns > 0, "a head's grid is empty");
     const double boxes = heads.boxes + 1.0 * anchors * tensor.rows * tensor.columns;
     require(boxes < 1 << 30 && boxes * spec.classes < UINT32_MAX, "boxes * classes must be below 2^32");
     Head& head = heads.head[h];
     head = {tensor,
-            static_cast<HeadKind>(spec.kinds[h]),
+            layout,
             anchors,
             heads.boxes,
             spec.scales[h],
             static_cast<float>(spec.width) / tensor.columns,
             static_cast<float>(spec.height) / tensor.rows,
             {}};
-    const bool in_cells = head.kind == HeadKind::kRegion || head.kind == HeadKind::kRegionLogistic;
+    const bool in_cells = layout.anchors_in_cells;
     for (int a = 0; a < anchors; ++a) {
       head.anchor[a][0] = *anchor++ * (in_cells ? head.cell_width : 1);
       head.anchor[a][1] = *anchor++ * (in_cells ? head.cell_height : 1);

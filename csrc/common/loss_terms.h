@@ -15,7 +15,7 @@ struct Logits {
   bool activated;
 
   YOLORT_INLINE Logits(const Heads& heads, const Prediction& values)
-      : values(values), activated(heads.head[values.head].kind == HeadKind::kYoloNewCoords) {}
+      : values(values), activated(heads.head[values.head].layout.activated) {}
 
   YOLORT_INLINE float probability(int entry) const {
     return clamped(values[entry], kLeastProbability, 1 - kLeastProbability);
@@ -37,7 +37,7 @@ struct Gradient {
 
   YOLORT_INLINE Gradient(const Heads& heads, const LossProblem& problem, int image, const Prediction& values) {
     const HeadTensor& tensor = problem.gradient[values.head];
-    const int64_t offset = offset_of(tensor, image, values.anchor * (5 + heads.classes), values.cell);
+    const int64_t offset = offset_of(tensor, image, values.anchor * (kFirstClass + heads.classes), values.cell);
     data = tensor.data ? static_cast<float*>(tensor.data) + offset : nullptr;
     stride = tensor.channel_stride;
     scale = problem.scale ? problem.scale[image] : 1;
@@ -81,7 +81,7 @@ struct Term {
   float loss, slope;
 };
 
-// The objectness term of a box that answers for nothing, before its weight.
+// The objectness term of a box that is assigned to nothing, before its weight.
 YOLORT_INLINE Term background_term(const LossParams& params, float logit) {
   const float p = logistic(logit), by_logit = p * (1 - p), entropy = softplus(logit);
   const float loss = params.object_bce > 0 ? entropy : p * p / 2, slope = params.object_bce > 0 ? p : p * by_logit;
@@ -94,7 +94,7 @@ YOLORT_INLINE Dual input_of(const Logits& logits, int entry) {
   return input;
 }
 
-// Early in training, pulls a box that answers for nothing towards its anchor.
+// Early in training, pulls a box that is assigned to nothing towards its anchor.
 YOLORT_INLINE float add_prior(const LossParams& params, const Logits& logits, const Gradient& gradient) {
   float loss = 0;
   for (int entry = 0; entry < 4; ++entry) {
@@ -137,7 +137,7 @@ YOLORT_INLINE Dual probability_error(const Dual& logit, const Dual& target, bool
   return cross_entropy ? softplus(logit) - logit * target : squared(logistic(logit) - target) * 0.5f;
 }
 
-// The loss of a box that answers for truth t. Writes the gradient of the entries that it uses.
+// The loss of a box that is assigned to truth t. Writes the gradient of the entries that it uses.
 class AssignedBox {
  public:
   YOLORT_INLINE AssignedBox(const Heads& heads, const LossProblem& problem, const Assignment& assignment,
@@ -214,7 +214,7 @@ class AssignedBox {
 
   YOLORT_INLINE float class_term() const {
     const float weight = params_.class_weight * truth_.weight;
-    if (!heads_.tree && head().kind != HeadKind::kRegion) return logistic_term(weight);
+    if (!heads_.tree && !head().layout.softmax) return logistic_term(weight);
     float loss = 0;
     for (int k = truth_.label; k >= 0;) {
       const TreeNode node = heads_.tree ? tree_node(heads_, k) : TreeNode{-1, 0, heads_.classes, -1};
@@ -230,15 +230,15 @@ class AssignedBox {
     const bool squares = params_.class_squared > 0;
     float loss = 0, mean_error = 0;
     for (int k = begin; k < end; ++k) {
-      const float shifted = logits_[5 + k] - softmax.shift, p = exponential(shifted) / softmax.sum;
+      const float shifted = logits_[kFirstClass + k] - softmax.shift, p = exponential(shifted) / softmax.sum;
       const float target = smoothed(k == label, end - begin);
       loss += squares ? (p - target) * (p - target) / 2 : target * (log_sum - shifted);
       mean_error += p * (p - target);
     }
     for (int k = begin; gradient_.data && k < end; ++k) {
-      const float p = exponential(logits_[5 + k] - softmax.shift) / softmax.sum;
+      const float p = exponential(logits_[kFirstClass + k] - softmax.shift) / softmax.sum;
       const float error = p - smoothed(k == label, end - begin);
-      gradient_.set(logits_, 5 + k, weight * (squares ? p * (error - mean_error) : error));
+      gradient_.set(logits_, kFirstClass + k, weight * (squares ? p * (error - mean_error) : error));
     }
     return weight * loss;
   }
@@ -253,10 +253,10 @@ class AssignedBox {
       for (int t = 0; sharing > 1 && t < truth_count_; ++t) {
         on |= assignment_.claimed[t] == box_ && assignment_.truths[t].label == k;
       }
-      const float logit = logits_[5 + k], p = logistic(logit), target = smoothed(on, heads_.classes);
+      const float logit = logits_[kFirstClass + k], p = logistic(logit), target = smoothed(on, heads_.classes);
       const bool squares = params_.class_squared > 0;
       loss += squares ? (p - target) * (p - target) / 2 : softplus(logit) - logit * target;
-      gradient_.set(logits_, 5 + k, weight * (p - target) * (squares ? p * (1 - p) : 1));
+      gradient_.set(logits_, kFirstClass + k, weight * (p - target) * (squares ? p * (1 - p) : 1));
     }
     return weight * loss;
   }
@@ -274,7 +274,7 @@ class AssignedBox {
 // lowest index.
 YOLORT_INLINE unsigned long long label_bid(const Heads& heads, int image, int box, int label) {
   const Logits logits(heads, locate(heads, image, box));
-  const float score = larger(times_path(heads, logits, label, logistic(logits[4]), 0.f), 0.f);
+  const float score = larger(times_path(heads, logits, label, logistic(logits[kObjectness]), 0.f), 0.f);
   return static_cast<unsigned long long>(bits_as<uint32_t>(score)) << 32 | ~static_cast<uint32_t>(box);
 }
 

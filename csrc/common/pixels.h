@@ -7,17 +7,21 @@
 
 namespace yolort {
 
-inline constexpr float kLetterboxFill = 0.5f;
+inline constexpr int kFixedOne = 2048;  // of an eight-bit resize's weights
 
 struct Taps {
   int first, second;
   float weight;  // of the second
 };
 
-YOLORT_INLINE Taps taps(int index, int source_size, int fitted_size) {
-  const float position = larger((index + 0.5f) * (static_cast<float>(source_size) / fitted_size) - 0.5f, 0.f);
+// With `eight_bit`, the weight is a whole number out of kFixedOne.
+YOLORT_INLINE Taps taps(int index, int source_size, int fitted_size, bool eight_bit) {
+  const float unclamped = eight_bit ? (index + 0.5) * (static_cast<double>(source_size) / fitted_size) - 0.5
+                                    : (index + 0.5f) * (static_cast<float>(source_size) / fitted_size) - 0.5f;
+  const float position = larger(unclamped, 0.f);
   const int first = smaller(static_cast<int>(position), source_size - 1);
-  return {first, smaller(first + 1, source_size - 1), position - first};
+  const float weight = position - first;
+  return {first, smaller(first + 1, source_size - 1), eight_bit ? rintf(weight * kFixedOne) : weight};
 }
 
 // The three planes' samples at (x, y), a byte each from the lowest.
@@ -39,12 +43,19 @@ YOLORT_INLINE uint32_t yuv_to_rgb(uint32_t yuv, const YuvMatrix& matrix) {
 }
 
 // The byte at `shift` of four packed pixels, blended and scaled to [0, 1].
+template <bool kEightBit>
 YOLORT_INLINE float blend(uint32_t top_left, uint32_t top_right, uint32_t bottom_left, uint32_t bottom_right, int shift,
                           float across, float down) {
-  const float a = static_cast<int>(top_left >> shift & 255), b = static_cast<int>(top_right >> shift & 255);
-  const float c = static_cast<int>(bottom_left >> shift & 255), d = static_cast<int>(bottom_right >> shift & 255);
-  const float top = a + (b - a) * across, bottom = c + (d - c) * across;
-  return (top + (bottom - top) * down) * (1.f / 255);
+  const int a = top_left >> shift & 255, b = top_right >> shift & 255;
+  const int c = bottom_left >> shift & 255, d = bottom_right >> shift & 255;
+  if constexpr (kEightBit) {  // the bits are dropped where OpenCV drops them, so the levels are its own
+    const int right = across, below = down;
+    const int top = (a * kFixedOne + (b - a) * right) >> 4, bottom = (c * kFixedOne + (d - c) * right) >> 4;
+    return ((((kFixedOne - below) * top >> 16) + (below * bottom >> 16) + 2) >> 2) * (1.f / 255);
+  } else {
+    const float top = a + (b - a) * across, bottom = c + (d - c) * across;
+    return (top + (bottom - top) * down) * (1.f / 255);
+  }
 }
 
 }  // namespace yolort

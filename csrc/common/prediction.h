@@ -18,7 +18,7 @@ YOLORT_INLINE int head_of(const Heads& heads, int box) {
   return h;
 }
 
-// Entries 0 to 3 are the box, 4 is objectness, and 5 + k is class k.
+// The head's `Layout` says what each entry is.
 struct Prediction {
   const void* data;
   int64_t stride;
@@ -28,7 +28,8 @@ struct Prediction {
   YOLORT_INLINE Prediction(const Heads& heads, int image, int head, int anchor, int cell)
       : half(heads.dtype == DType::kFloat16), head(head), anchor(anchor), cell(cell) {
     const HeadTensor& tensor = heads.head[head].tensor;
-    const int64_t offset = offset_of(tensor, image, anchor * (5 + heads.classes), cell);
+    const int64_t offset =
+        offset_of(tensor, image, anchor * (heads.head[head].layout.first_class + heads.classes), cell);
     data = static_cast<const char*>(tensor.data) + offset * (half ? 2 : 4);
     stride = tensor.channel_stride;
   }
@@ -52,8 +53,8 @@ struct Softmax {
 template <class Values>
 YOLORT_INLINE Softmax softmax_of(const Values& values, int begin, int end) {
   Softmax softmax{-INFINITY, 0};
-  for (int k = begin; k < end; ++k) softmax.shift = larger(values[5 + k], softmax.shift);
-  for (int k = begin; k < end; ++k) softmax.sum += exponential(values[5 + k] - softmax.shift);
+  for (int k = begin; k < end; ++k) softmax.shift = larger(values[kFirstClass + k], softmax.shift);
+  for (int k = begin; k < end; ++k) softmax.sum += exponential(values[kFirstClass + k] - softmax.shift);
   return softmax;
 }
 
@@ -70,11 +71,11 @@ template <class Values>
 YOLORT_INLINE float times_path(const Heads& heads, const Values& values, int k, float score, float floor) {
   while (k >= 0 && score > floor) {
     const TreeNode node = tree_node(heads, k);
-    const float own = values[5 + k];
+    const float own = values[kFirstClass + k];
     float odds = 0;  // one over the softmax. Unrolled, the loop would cost NMS more registers than it has
 #pragma unroll 1
     for (int sibling = node.group_begin; sibling < node.group_end; ++sibling)
-      odds += exponential(values[5 + sibling] - own);
+      odds += exponential(values[kFirstClass + sibling] - own);
     score /= odds;
     k = node.parent;
   }

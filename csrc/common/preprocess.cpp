@@ -5,20 +5,25 @@
 
 namespace yolort {
 
-Geometry place(Frame& frame, int width, int height, bool letterbox) {
+Geometry place(Frame& frame, int width, int height, Placement placement) {
   require(frame.width > 0 && frame.height > 0 && width > 0 && height > 0, "sizes must be positive");
   const int64_t w = frame.width, h = frame.height;
+  const double ratio = std::min(static_cast<double>(width) / w, static_cast<double>(height) / h);
+  const auto fitted = [&](int64_t side, int64_t rounded_down) {
+    return std::max<int64_t>(1, placement.round_nearest ? std::llrint(side * ratio) : rounded_down);
+  };
   frame.fitted_width = width;
   frame.fitted_height = height;
-  if (letterbox && width * h < height * w) {
-    frame.fitted_height = std::max<int64_t>(1, h * width / w);
-  } else if (letterbox) {
-    frame.fitted_width = std::max<int64_t>(1, w * height / h);
+  if (placement.letterbox && width * h < height * w) {
+    frame.fitted_height = fitted(h, h * width / w);
+  } else if (placement.letterbox) {
+    frame.fitted_width = fitted(w, w * height / h);
   }
-  frame.left = (width - frame.fitted_width) / 2;
-  frame.top = (height - frame.fitted_height) / 2;
-  return {static_cast<float>(w) / frame.fitted_width,
-          static_cast<float>(h) / frame.fitted_height,
+  frame.left = placement.corner ? 0 : (width - frame.fitted_width) / 2;
+  frame.top = placement.corner ? 0 : (height - frame.fitted_height) / 2;
+  const bool one_ratio = placement.letterbox && placement.one_ratio;
+  return {one_ratio ? static_cast<float>(1 / ratio) : static_cast<float>(w) / frame.fitted_width,
+          one_ratio ? static_cast<float>(1 / ratio) : static_cast<float>(h) / frame.fitted_height,
           static_cast<float>(frame.left),
           static_cast<float>(frame.top),
           static_cast<float>(w),

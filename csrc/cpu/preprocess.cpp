@@ -50,31 +50,57 @@ void fetch_pairs(const uint8_t* row, const uint8_t* ahead, int stride, const std
   }
 }
 
+// Where one of a fetched pixel's three bytes goes.
+struct Channel {
+  float* plane;
+  float gain, bias;
+};
+
 // `top` and `bottom` hold each output pixel's two taps in 8 bytes. The right one starts at byte 3 if `tight`, or
 // else 4.
-YOLORT_VECTORISED void blend_row(const uint32_t* __restrict top, const uint32_t* __restrict bottom, bool tight,
-                                 const float* __restrict across, float down, int count, float* __restrict first,
-                                 float* __restrict second, float* __restrict third) {
+template <bool kEightBit>
+YOLORT_INLINE void blend_pixels(const uint32_t* __restrict top, const uint32_t* __restrict bottom, bool tight,
+                                const float* __restrict across, float down, int count, const Channel* channels,
+                                float* __restrict first, float* __restrict second, float* __restrict third) {
   const uint32_t shift = tight ? 8 : 0, mask = tight ? 255 : 0;
+  const Channel one = channels[0], two = channels[1], three = channels[2];
   for (int i = 0; i < count; ++i) {
     const uint32_t a = top[2 * i], b = top[2 * i + 1] << shift | (a >> 24 & mask);
     const uint32_t c = bottom[2 * i], d = bottom[2 * i + 1] << shift | (c >> 24 & mask);
-    first[i] = blend(a, b, c, d, 0, across[i], down);
-    second[i] = blend(a, b, c, d, 8, across[i], down);
-    third[i] = blend(a, b, c, d, 16, across[i], down);
+    first[i] = blend<kEightBit>(a, b, c, d, 0, across[i], down) * one.gain + one.bias;
+    second[i] = blend<kEightBit>(a, b, c, d, 8, across[i], down) * two.gain + two.bias;
+    third[i] = blend<kEightBit>(a, b, c, d, 16, across[i], down) * three.gain + three.bias;
   }
+}
+
+YOLORT_VECTORISED void blend_row(const uint32_t* top, const uint32_t* bottom, bool tight, bool eight_bit,
+                                 const float* across, float down, int count, const Channel* channels, int64_t start) {
+  float *first = channels[0].plane + start, *second = channels[1].plane + start, *third = channels[2].plane + start;
+  if (eight_bit) return blend_pixels<true>(top, bottom, tight, across, down, count, channels, first, second, third);
+  blend_pixels<false>(top, bottom, tight, across, down, count, channels, first, second, third);
+}
+
+// Everything around the frame.
+void fill_margins(const Frame& frame, float value, float* plane, int width, int height) {
+  float* const end = plane + static_cast<int64_t>(width) * height;
+  float* line = std::fill_n(plane, static_cast<int64_t>(frame.top) * width, value);
+  for (int y = 0; y < frame.fitted_height; ++y, line += width) {
+    std::fill(line, line + frame.left, value);
+    std::fill(line + frame.left + frame.fitted_width, line + width, value);
+  }
+  std::fill(line, end, value);
 }
 
 void preprocess_one(const Frame& frame, float* output, int width, int height) {
   const int64_t plane = static_cast<int64_t>(width) * height;
   const int count = frame.fitted_width;
-  if (count < width || frame.fitted_height < height) std::fill_n(output, 3 * plane, kLetterboxFill);
+  const PixelFormat& format = frame.format;
 
   std::vector<int> columns(2 * count);
   std::vector<float> across(count);
   std::vector<uint32_t> offsets;
   for (int x = 0; x < count; ++x) {
-    const Taps tap = taps(x, frame.width, count);
+    const Taps tap = taps(x, frame.width, count, format.eight_bit);
     columns[2 * x] = tap.first;
     columns[2 * x + 1] = tap.second;
     across[x] = tap.weight;
@@ -83,7 +109,12 @@ void preprocess_one(const Frame& frame, float* output, int width, int height) {
   const Packing packing = packing_of(frame);
   const Plane packed = frame.planes[packing == Packing::kBgr ? 2 : 0];
   const bool tight = packing != Packing::kNone && packed.pixel_stride == 3;
-  const int64_t first_plane = packing == Packing::kBgr ? 2 * plane : 0;
+  Channel channels[3];
+  for (int byte = 0; byte < 3; ++byte) {
+    const int c = (packing == Packing::kBgr) == static_cast<bool>(format.bgr) ? byte : 2 - byte;
+    channels[byte] = {output + c * plane, format.gain[c], format.bias[c]};
+    fill_margins(frame, format.fill * format.gain[c] + format.bias[c], output + c * plane, width, height);
+  }
 
   std::vector<uint32_t> rows[2] = {std::vector<uint32_t>(2 * count), std::vector<uint32_t>(2 * count)};
   int held[2] = {-1, -1};  // neighbouring rows differ in parity, so each has its own buffer
@@ -99,10 +130,10 @@ void preprocess_one(const Frame& frame, float* output, int width, int height) {
     return pixels;
   };
   for (int y = 0; y < frame.fitted_height; ++y) {
-    const Taps tap = taps(y, frame.height, frame.fitted_height), next = taps(y + 1, frame.height, frame.fitted_height);
-    float* line = output + static_cast<int64_t>(frame.top + y) * width + frame.left;
-    blend_row(row(tap.first, next.first), row(tap.second, next.second), tight, across.data(), tap.weight, count,
-              line + first_plane, line + plane, line + 2 * plane - first_plane);
+    const Taps tap = taps(y, frame.height, frame.fitted_height, format.eight_bit);
+    const Taps next = taps(y + 1, frame.height, frame.fitted_height, format.eight_bit);
+    blend_row(row(tap.first, next.first), row(tap.second, next.second), tight, format.eight_bit, across.data(),
+              tap.weight, count, channels, static_cast<int64_t>(frame.top + y) * width + frame.left);
   }
 }
 

@@ -61,7 +61,7 @@ YOLORT_VECTORISED void background_terms(const Head head, int anchor, const LossP
     for (int i = 0; i < count; ++i) best[i] = larger(iou(Box{left[i], top[i], right[i], bottom[i]}, truth), best[i]);
   }
   for (int i = 0; i < count; ++i) {
-    const Term term = background_term(params, tile.logit[4][i]);
+    const Term term = background_term(params, tile.logit[kObjectness][i]);
     const float counted = is_ignored(params, best[i]) ? 0 : 1;
     tile.loss[i] = term.loss * counted, tile.slope[i] = term.slope * counted;
   }

@@ -1,4 +1,4 @@
-// The CPU twins are plain loops that the compiler vectorises. On x86-64 each is also built for AVX2 and AVX-512, and
+// The CPU kernels are plain loops that the compiler vectorises. On x86-64 each is also built for AVX2 and AVX-512, and
 // the loader picks; on aarch64 NEON is always there.
 #pragma once
 

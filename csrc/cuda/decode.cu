@@ -1,4 +1,4 @@
-// One thread for each box of every head. Most read their objectness, write a zero and are done.
+// One thread for each box of every head. Most read their objectness or their classes, write a zero and are done.
 #include "common/candidates.h"
 #include "cuda/launch.cuh"
 #include "yolort/decode.h"

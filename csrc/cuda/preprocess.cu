@@ -20,27 +20,32 @@ __global__ void preprocess_kernel(const Frame* __restrict__ frames, NetworkInput
   if (x >= input.width || y >= input.height) return;
   const Frame frame = frames[blockIdx.z];
   const int column = x - frame.left, row = y - frame.top;
-  float rgb[3] = {kLetterboxFill, kLetterboxFill, kLetterboxFill};
+  const PixelFormat& format = frame.format;
+  float values[3] = {format.fill, format.fill, format.fill};
   if (column >= 0 && column < frame.fitted_width && row >= 0 && row < frame.fitted_height) {
-    const Taps across = taps(column, frame.width, frame.fitted_width);
-    const Taps down = taps(row, frame.height, frame.fitted_height);
+    const Taps across = taps(column, frame.width, frame.fitted_width, format.eight_bit);
+    const Taps down = taps(row, frame.height, frame.fitted_height, format.eight_bit);
     uint32_t corner[4] = {samples(frame, across.first, down.first), samples(frame, across.second, down.first),
                           samples(frame, across.first, down.second), samples(frame, across.second, down.second)};
     if (frame.is_yuv) {
       for (uint32_t& pixel : corner) pixel = yuv_to_rgb(pixel, frame.matrix);
     }
     for (int c = 0; c < 3; ++c) {
-      rgb[c] = blend(corner[0], corner[1], corner[2], corner[3], 8 * c, across.weight, down.weight);
+      const int shift = 8 * (format.bgr ? 2 - c : c);
+      values[c] = format.eight_bit
+                      ? blend<true>(corner[0], corner[1], corner[2], corner[3], shift, across.weight, down.weight)
+                      : blend<false>(corner[0], corner[1], corner[2], corner[3], shift, across.weight, down.weight);
     }
   }
+  for (int c = 0; c < 3; ++c) values[c] = values[c] * format.gain[c] + format.bias[c];
   const int64_t plane = static_cast<int64_t>(input.width) * input.height;
   const int64_t at = static_cast<int64_t>(y) * input.width + x;
   if (input.interleaved) {
     InterleavedPixel<T> pixel{};
-    for (int c = 0; c < 3; ++c) store(pixel.channel[c], rgb[c]);
+    for (int c = 0; c < 3; ++c) store(pixel.channel[c], values[c]);
     static_cast<InterleavedPixel<T>*>(input.data)[blockIdx.z * plane + at] = pixel;
   } else {
-    for (int c = 0; c < 3; ++c) store(static_cast<T*>(input.data)[(blockIdx.z * 3 + c) * plane + at], rgb[c]);
+    for (int c = 0; c < 3; ++c) store(static_cast<T*>(input.data)[(blockIdx.z * 3 + c) * plane + at], values[c]);
   }
 }
 

@@ -59,7 +59,8 @@ __device__ __forceinline__ LossTerms box_terms(const Heads& heads, const LossPro
   const Assignment assignment(heads, problem, image);
   const Logits logits(heads, locate(heads, image, box));
   const Gradient gradient(heads, problem, image, logits.values);
-  for (int entry = 0; gradient.data && entry < 5 + heads.classes; ++entry) gradient.data[entry * gradient.stride] = 0;
+  for (int entry = 0; gradient.data && entry < kFirstClass + heads.classes; ++entry)
+    gradient.data[entry * gradient.stride] = 0;
   if (assignment.owners[box] != Assignment::kNobody) {
     return AssignedBox(heads, problem, assignment, logits, gradient, box).terms();
   }
@@ -75,7 +76,7 @@ __device__ __forceinline__ LossTerms box_terms(const Heads& heads, const LossPro
   }
   const Background background(heads, problem, assignment);
   const float weight = is_ignored(params, best) ? 0 : background.weight;
-  const Term term = background_term(params, logits[4]);
+  const Term term = background_term(params, logits[kObjectness]);
   gradient.set(logits, 4, term.slope * weight);
   return {background.prior ? add_prior(params, logits, gradient) : 0, term.loss * weight, 0};
 }

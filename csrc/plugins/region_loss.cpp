@@ -30,6 +30,7 @@ class RegionLoss final : public Cloneable<RegionLoss> {
  private:
   void run(const Heads& heads, const PluginTensorDesc* descriptions, const void* const* inputs, void* const* outputs,
            void* workspace, Stream stream) const override {
+    require(has_loss(heads), "the loss needs [yolo] or [region] heads");
     require(descriptions[0].dims.d[1] <= kMaxTruths, "there are too many truths");
     LossProblem problem{};
     std::memcpy(&problem.params, fields_.params.data(), sizeof(LossParams));

@@ -14,12 +14,14 @@ from support.modules import own_model
 import yolort
 from benchmarks.seeded import seeded_model
 from yolort import Detector, YolortError
-from yolort.compiler import build as build_module
-from yolort.errors import VerificationError
-from yolort.images import builtin_pictures
-from yolort.runtime import cpu, openvino
-from yolort.runtime.devices import why_no_gpu
-from yolort.runtime.plan import Plan, read_plan
+from yolort.backends import host_engine as cpu
+from yolort.backends.openvino import network as openvino
+from yolort.common.errors import VerificationError
+from yolort.core.devices import why_no_gpu
+from yolort.core.plan import Plan, read_plan
+from yolort.core.spec import Spec
+from yolort.images import builtin_images
+from yolort.models import source
 
 
 @pytest.fixture
@@ -35,10 +37,10 @@ def contents(folder):
 def test_the_commands(cli, tiny_files, tmp_path):
     plan = tmp_path / "мой каталог" / "my engine.plan"
     options = ["--size", "96x32", "--resize", "letterbox", "--backend", "cpu", "--precision", "FP32"]
-    built = cli("build", plan, "--weights", tiny_files[1], *options, "--verify-on", builtin_pictures()[0].parent)
+    built = cli("build", plan, "--weights", tiny_files[1], *options, "--verify-on", builtin_images()[0].parent)
     assert built.code == 0
     assert "Input: 96x32, letterbox" in built.err
-    assert "Verified: on 6 pictures, the fp32 engine gives the same boxes as the model" in built.err
+    assert "Verified: on 6 images, the fp32 engine gives the same boxes as the model" in built.err
     info = json.loads(cli("info", plan, "--json", "-").out)
     assert (info["spec"]["size"], info["spec"]["names"], info["cannot_run_here"]) == (
         [96, 32],
@@ -94,7 +96,7 @@ def test_a_users_own_module_builds_and_is_left_alone(tmp_path):
     assert record["verification"]["agreeing"] == 150
     assert all(module.training for module in model.modules())
     assert b"modules.py" not in (tmp_path / "e.plan").read_bytes()
-    assert set(Detector(tmp_path / "e.plan", conf=0.1)(builtin_pictures()[0]).class_name) == {"ant", "bee"}
+    assert set(Detector(tmp_path / "e.plan", conf=0.1)(builtin_images()[0]).class_name) == {"ant", "bee"}
 
 
 def test_a_module_that_does_not_fit_its_spec(tmp_path):
@@ -116,20 +118,20 @@ def plant_in_preprocess(patch):
 
 
 def plant_in_network(patch):
-    real = build_module.to_onnx
+    real = source.to_onnx
 
     def with_another_slope(model):
         graph = real(model)
         next(node for node in graph.graph.node if node.op_type == "LeakyRelu").attribute[0].f = 0.01
         return graph
 
-    patch.setattr(build_module, "to_onnx", with_another_slope)
+    patch.setattr(source, "to_onnx", with_another_slope)
 
 
 def plant_in_decode(patch):
-    real = cpu.head_spec
+    real = Spec.head_fields
     patch.setattr(
-        cpu, "head_spec", lambda spec: (*real(spec)[:5], [side * 1.02 for side in real(spec)[5]], real(spec)[6])
+        Spec, "head_fields", lambda spec: real(spec)._replace(anchors=[side * 1.02 for side in real(spec).anchors])
     )
 
 
@@ -182,7 +184,7 @@ def test_verify_needs_the_plans_own_record(cli, plan, tiny_files):
 def test_a_kill_or_a_full_disk_leaves_the_earlier_plan(plan, how):
     before = contents(plan.parent)
     code = f"""import dataclasses, os, resource, sys
-from yolort.runtime.plan import read_plan
+from yolort.core.plan import read_plan
 plan = read_plan(sys.argv[1])
 {how}
 dataclasses.replace(plan, payload=plan.payload * 2).write({{}})"""
@@ -217,9 +219,9 @@ def test_a_foreign_plan(plan, change, message):
 def test_a_plan_from_a_newer_yolort(plan, monkeypatch):
     with monkeypatch.context() as patch:
         loaded = read_plan(plan)
-        patch.setattr("yolort.runtime.plan.FORMAT", 2)
+        patch.setattr("yolort.core.plan.FORMAT", 3)
         loaded.write({})
-    with pytest.raises(YolortError, match="format 2, from a newer yolort"):
+    with pytest.raises(YolortError, match="format 3, from a newer yolort"):
         Detector(plan)
 
 
@@ -227,7 +229,7 @@ def test_a_plan_cannot_name_another_file(plan):
     loaded = read_plan(plan)
     model = onnx.load_model_from_string(loaded.payload)
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], "engine.plan.json")
-    Plan(plan, loaded.description, model.SerializeToString()).write({})
+    Plan(plan, loaded.info, model.SerializeToString()).write({})
     with pytest.raises(YolortError, match="refers to other files"):
         Detector(plan)
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import onnx
 import pytest
@@ -9,12 +10,13 @@ from PIL import Image
 import yolort
 from yolort import YolortError, ops
 from yolort.compiler.accuracy_check import AccuracyCheck
-from yolort.compiler.quantise import OPENVINO, TENSORRT, Quantiser
-from yolort.compiler.to_onnx import to_onnx
-from yolort.images import builtin_pictures
-from yolort.runtime.installation import is_installed
-from yolort.runtime.onnx_ops import Program
-from yolort.runtime.plan import read_plan
+from yolort.core.installation import is_installed
+from yolort.core.plan import read_plan
+from yolort.graph.in_torch.program import Program
+from yolort.graph.lowering import read_graph
+from yolort.graph.quantiser import Quantiser, Scheme
+from yolort.images import builtin_images
+from yolort.models.to_onnx import to_onnx
 
 pytestmark = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO i
 def pictures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
     for index in range(24):
-        picture = Image.open(builtin_pictures()[index % 3])
+        picture = Image.open(builtin_images()[index % 3])
         picture.crop((5 * index, 3 * index, *picture.size)).resize((96, 96)).save(folder / f"{index}.png")
     return folder
 
@@ -38,13 +40,13 @@ def quantised_layers(plan):
     return [set(node.input[:2]) <= snapped for node in graph.node if node.op_type == "Conv"]
 
 
-@pytest.mark.parametrize("scheme", [OPENVINO, TENSORRT])
+@pytest.mark.parametrize("scheme", [Scheme(False, 63), Scheme(True, 127)])
 def test_the_graph_is_valid_and_close_to_the_model(scheme, tiny_files):
-    model, images = yolort.load_model(tiny_files[0]), ops.preprocess(builtin_pictures(), 64)[0]
+    model, images = yolort.load_model(tiny_files[0]), ops.preprocess(builtin_images(), 64)[0]
     quantiser = Quantiser(to_onnx(model), scheme)
     quantiser.calibrate([images])
     onnx.checker.check_model(graph := quantiser.quantised(quantiser.layers), full_check=True)
-    for found, wanted in zip(Program(graph, "cpu").run(images), model(images), strict=True):
+    for found, wanted in zip(Program(read_graph(graph), "cpu").run(images), model(images), strict=True):
         assert 1e-4 < (found - wanted).norm() / wanted.norm() < 0.05
 
 
@@ -100,7 +102,7 @@ def test_a_budget_that_is_none(budget, tiny_files, pictures, tmp_path):
 
 def test_too_few_images(tiny_files, tmp_path):
     with pytest.raises(YolortError, match="has 3 images"):
-        int8(tmp_path / "e.plan", tiny_files[0], builtin_pictures()[0].parent)
+        int8(tmp_path / "e.plan", tiny_files[0], builtin_images()[0].parent)
 
 
 def test_labels_give_ap_and_ap50_on_images_that_chose_nothing(data, cli, tmp_path):
@@ -118,8 +120,8 @@ def test_boxes_that_drift_cost_ap_and_are_refused_though_ap50_holds(tiny_files, 
 
     def with_wider_boxes(check, detect):
         def wider(frame):
-            xyxy, *rest = detect(frame)
-            return xyxy + (xyxy[:, 2:3] - xyxy[:, :1]) * [0, 0, 0.3, 0], *rest
+            xyxy = (found := detect(frame)).xyxy
+            return replace(found, xyxy=xyxy + (xyxy[:, 2:3] - xyxy[:, :1]) * [0, 0, 0.3, 0])
 
         scores.append(real(check, wider))
         return scores[-1]
@@ -141,4 +143,4 @@ def test_a_bad_label_line_is_not_taken_for_no_labels(tiny_files, pictures, tmp_p
 @pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="tensorrt_rtx is not installed")
 def test_tensorrt_builds_the_quantised_graph(tiny_files, pictures, tmp_path):
     record = int8(tmp_path / "e.plan", tiny_files[0], pictures, backend="tensorrt-rtx", budget=50)
-    assert (read_plan(tmp_path / "e.plan").description.precision, record["float_layers"]) == ("int8", 0)
+    assert (read_plan(tmp_path / "e.plan").info.precision, record["float_layers"]) == ("int8", 0)

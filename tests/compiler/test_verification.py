@@ -16,19 +16,22 @@ import torch
 from onnx import numpy_helper
 
 import yolort
-from yolort import reference
+from yolort.backends import host_engine as cpu
+from yolort.backends.table import open_engine
+from yolort.common.errors import VerificationError
 from yolort.compiler.expectation import Expectation, expect
-from yolort.compiler.rounding import torch_reference
-from yolort.compiler.to_onnx import to_onnx, with_precision
 from yolort.compiler.verify import verify_engine
-from yolort.errors import VerificationError
-from yolort.images import builtin_pictures
-from yolort.runtime import cpu
-from yolort.runtime.engine import Trace, open_engine
-from yolort.runtime.onnx_ops import Program
-from yolort.runtime.plan import Description, Plan
+from yolort.core import reference
+from yolort.core.interfaces import Trace
+from yolort.core.plan import Plan, PlanInfo
+from yolort.graph.in_torch.program import Program
+from yolort.graph.lowering import read_graph
+from yolort.graph.passes import with_precision
+from yolort.images import builtin_images
+from yolort.models.reference import torch_reference
+from yolort.models.to_onnx import to_onnx
 
-PICTURES = builtin_pictures()
+PICTURES = builtin_images()
 MODELS = {
     "yolo-fastest-xl": "yolo-fastest/yolo-fastest-1.1-xl",
     "yolo-fastest": "yolo-fastest/yolo-fastest-1.1",
@@ -38,8 +41,14 @@ ENGINES = ["cpu fp32", "cpu bf16", "torch fp16", "torch bf16"]
 
 
 class TorchEngine:
+    executor = "torch"
+
     def __init__(self, graph, spec, precision):
-        self.precision, self._spec, self._program = precision, spec, Program(with_precision(graph, precision))
+        self.precision, self._spec, self._program = (
+            precision,
+            spec,
+            Program(read_graph(with_precision(graph, precision))),
+        )
 
     def trace(self, frames, settings):
         traces = []
@@ -47,7 +56,7 @@ class TorchEngine:
             image, geometry = reference.preprocess(frame, self._spec.size, self._spec.resize)
             images = torch.from_numpy(image)[None].to(torch.float16 if self.precision == "fp16" else torch.float32)
             heads = [head.float().contiguous().numpy() for head in self._program.run(images)]
-            postprocess = cpu.Postprocess(heads, geometry[None], self._spec)
+            postprocess = cpu.HostPostprocess(heads, geometry[None], self._spec)
             traces.append(Trace(image, [head[0] for head in heads], postprocess(settings), postprocess.decoded()))
         return traces
 
@@ -61,7 +70,7 @@ def trained(data, name, size=None):
 
 def verified(model, graph, expectations, engine, engine_spec=None):
     kind, precision = engine.split()
-    description = Description(model.spec, "cpu", precision, 1, 1000, model.head_shapes())
+    description = PlanInfo(model.spec, "cpu", precision, 1, 1000, model.head_shapes())
     spec = engine_spec or model.spec
     if kind == "torch":
         return verify_engine(TorchEngine(graph, spec, precision), description, PICTURES, expectations)
@@ -99,7 +108,7 @@ FAULTS = {
     "centres off by 0.2": (shift(slice(0, 2), 0.2), "centre"),
     "objectness up by 0.3": (shift(4, 0.3), "objectness"),
     "objectness down by 0.3": (shift(4, -0.3), "objectness"),
-    "fork and knife swapped": (swap(42, 43), "class 4[23]"),  # two that are alike, and that no picture shows
+    "fork and knife swapped": (swap(42, 43), "class 4[23]"),  # two that are alike, and that no image shows
 }
 
 
@@ -146,7 +155,7 @@ def test_the_record_alone_has_the_same_teeth(name, engine, data):
 def test_a_build_is_refused_at_every_precision_that_it_tries(precision, data, tmp_path, monkeypatch):
     model, graph, _ = trained(data, "yolo-fastest")
     faulty = with_heads_changed(graph, model.spec, FAULTS["boxes 5% too large"][0])
-    monkeypatch.setattr("yolort.compiler.build.to_onnx", lambda model: faulty)
+    monkeypatch.setattr("yolort.models.source.to_onnx", lambda model: faulty)
     calibration = data / "coco-val" if precision == "int8" else None
     with pytest.raises(VerificationError, match=r"not written: the fp32 engine .* first at network"):
         yolort.build(tmp_path / "e.plan", model, backend="cpu", precision=precision, calibration=calibration)

@@ -46,7 +46,7 @@ def test_a_runs_pictures_are_not_data(tmp_path):
         for name in "batch.jpg", "predictions.jpg", "curves.png":
             picture(run / name)
     assert sorted(sample.image.stem for sample in read(tmp_path / "boxes").samples) == ["a", "b", "batch", "c"]
-    assert set(unused(tmp_path / "boxes").values()) == {"not used: a picture that a training run wrote"}
+    assert set(unused(tmp_path / "boxes").values()) == {"not used: an image that a training run wrote"}
     assert open_class_folders(tmp_path / "classes").read("all").names == ("cat",)
 
 

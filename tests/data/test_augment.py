@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from yolort.data.augment import Augmentation, Augmenter, Picture, mix, recolour, warp
-from yolort.data.pictures import Pictures
+from yolort.data.augment import Augmentation, Augmenter, LabelledImage, mix, recolour, warp
+from yolort.data.image_cache import ImageCache
 from yolort.data.split import Collector, Label
 
 
@@ -11,7 +11,7 @@ def blocks():
     """A red block of class 0 and a green one of class 1."""
     rgb = np.zeros((60, 100, 3), np.uint8)
     rgb[10:30, 10:40, 0] = rgb[35:55, 60:90, 1] = 255
-    return Picture(rgb, np.array([(0, 10, 10, 40, 30, 1), (1, 60, 35, 90, 55, 1)], float))
+    return LabelledImage(rgb, np.array([(0, 10, 10, 40, 30, 1), (1, 60, 35, 90, 55, 1)], float))
 
 
 @pytest.mark.parametrize("resize", ["letterbox", "stretch"])
@@ -45,7 +45,7 @@ def test_colour():
 
 
 def test_mix_up_weights_boxes_by_their_share():
-    rgb, boxes = mix(blocks(), Picture(np.zeros((60, 100, 3), np.uint8), blocks().boxes[:1]), 0.8)
+    rgb, boxes = mix(blocks(), LabelledImage(np.zeros((60, 100, 3), np.uint8), blocks().boxes[:1]), 0.8)
     assert rgb[20, 20, 0] == 204
     np.testing.assert_allclose(boxes[:, 5], [0.8, 0.8, 0.2])
 
@@ -57,7 +57,7 @@ def test_pictures_shrink_keep_to_their_cache_and_report_damage(tmp_path, caplog)
         Image.fromarray(noise).save(path := tmp_path / f"{name}.jpg")
         collector.add("", path, [Label("", 0, (40, 20, 80, 100)), Label("", 0, (0, 0, 9, 9), crowd=True)])
     path.write_bytes(path.read_bytes()[:2000])
-    pictures = Pictures(collector.samples, (100, 100), cache_bytes=100 * 200 * 3)
+    pictures = ImageCache(collector.samples, (100, 100), cache_bytes=100 * 200 * 3)
     assert pictures[0].rgb.shape == (100, 200, 3)
     assert pictures[0].boxes.tolist() == [[0, 20, 10, 40, 50, 1]]
     assert pictures[0] is pictures[0]

@@ -23,8 +23,8 @@ from support.datasets import (
     write,
 )
 
+from yolort.common.errors import YolortError
 from yolort.data.dataset import open_class_folders, open_dataset
-from yolort.errors import YolortError
 
 
 @pytest.mark.parametrize("windows", [False, True])

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support import datasets
 from support.datasets import picture, read, write
 
-from yolort.data.pictures import Pictures
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
+from yolort.data.image_cache import ImageCache
 
 ODD_TOKENS = [
     *rb"""nan inf -inf 1e400 1e308 -1e308 1e-320 -1 0 0.5 1,5 99999999999999999999 null true [] {} [[1]] {"a":1} "" ' "
@@ -122,7 +122,7 @@ def test_images_are_not_all_held_in_memory(tmp_path):
     one = side * side * 3
     tracemalloc.start()
     try:
-        pictures = Pictures(read(tmp_path).samples, (side, side), cache_bytes=3 * one)
+        pictures = ImageCache(read(tmp_path).samples, (side, side), cache_bytes=3 * one)
         assert tracemalloc.get_traced_memory()[0] < one
         assert all(np.shape(pictures[index].rgb) == (side, side, 3) for index in range(count))
         assert 3 * one <= tracemalloc.get_traced_memory()[0] < 5 * one

@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from yolort.common.errors import YolortError
+from yolort.core.detections import Detections
 from yolort.data.split import Sample, Split
-from yolort.errors import YolortError
 from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.classes import match_classes
 from yolort.evaluation.evaluate import score
-from yolort.runtime.engine import Found
 
 pytest.importorskip("pycocotools")
 
@@ -25,7 +25,9 @@ def sample(boxes, class_id=None, difficult=(), crowd=()):
 
 def found(boxes):
     """Of class 0, from the most confident down."""
-    return Found(np.array(boxes, float).reshape(-1, 4), np.linspace(0.9, 0.5, len(boxes)), np.zeros(len(boxes), int))
+    return Detections(
+        np.array(boxes, float).reshape(-1, 4), np.linspace(0.9, 0.5, len(boxes)), np.zeros(len(boxes), int)
+    )
 
 
 def scored(samples, detections, names=("cat",), **options):
@@ -77,7 +79,7 @@ def test_average_precision_equals_pycocotools(objects, detections, seed):
     for count, guessed in (objects, detections), (0, 5), (objects, 0), (objects, detections), (1, 1):
         difficult, crowd = (np.flatnonzero(random.random(count) < 0.1) for _ in range(2))
         truths.append(sample(boxes(count), random.integers(0, 2, count), difficult, crowd))
-        guesses.append(Found(boxes(guessed), random.random(guessed).round(1), random.integers(0, 3, guessed)))
+        guesses.append(Detections(boxes(guessed), random.random(guessed).round(1), random.integers(0, 3, guessed)))
     own, reference = average_precision(truths, guesses), scored(truths, guesses, ("cat", "dog", "elk"))
     assert 0 < own["ap"] < own["ap50"] < 1
     assert own == pytest.approx({name: reference[name] for name in ("ap", "ap50", "ap75")}, abs=1e-9)

@@ -20,13 +20,13 @@ from benchmarks.seeded import seeded_model
 from benchmarks.tensorrt_peers import with_nms
 from benchmarks.torch_peers import import_onnxruntime
 from yolort import Head, ops
+from yolort.core.frame import as_frame
+from yolort.core.installation import is_installed
+from yolort.core.plan import Plan, PlanInfo, read_plan, record_path
 from yolort.export.darknet_files import export_darknet
 from yolort.export.onnx_file import export_onnx
-from yolort.images import builtin_pictures
-from yolort.ops.frames import as_frame
+from yolort.images import builtin_images
 from yolort.runtime.gpu import plugin_library
-from yolort.runtime.installation import is_installed
-from yolort.runtime.plan import Description, Plan, read_plan, record_path
 
 needs_onnxruntime = pytest.mark.skipif(not is_installed("onnxruntime"), reason="onnxruntime is not installed")
 
@@ -60,7 +60,7 @@ def model(request, tiny_files, tmp_path):
 @needs_onnxruntime
 @pytest.mark.parametrize("max_det", [4, 1000])
 def test_onnx_gives_the_same_boxes(model, max_det, tmp_path):
-    images, settings = ops.preprocess(builtin_pictures(), model.spec.size)[0], ops.Settings(0.05, max_det=max_det)
+    images, settings = ops.preprocess(builtin_images(), model.spec.size)[0], ops.Settings(0.05, max_det=max_det)
     (path,) = export_onnx(model, tmp_path / "m.onnx", settings)
     onnx.checker.check_model(path, full_check=True)
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
@@ -73,7 +73,7 @@ def test_onnx_gives_the_same_boxes(model, max_det, tmp_path):
 @needs_onnxruntime
 def test_onnx_from_the_command(cli, tiny_files, tmp_path):
     model = yolort.load_model(tiny_files[0])
-    images, raw, empty = ops.preprocess(builtin_pictures(), 64)[0], tmp_path / "raw.onnx", tmp_path / "none.onnx"
+    images, raw, empty = ops.preprocess(builtin_images(), 64)[0], tmp_path / "raw.onnx", tmp_path / "none.onnx"
     assert cli("export", raw, "--model", tiny_files[0]).code == 0
     for found, wanted in zip(run_onnx(raw, images), model(images), strict=True):
         np.testing.assert_allclose(found, wanted.detach(), atol=1e-4)
@@ -84,7 +84,7 @@ def test_onnx_from_the_command(cli, tiny_files, tmp_path):
 
 @needs_onnxruntime
 def test_the_benchmarks_nms_graph_gives_the_same_boxes(tiny_files):
-    model, images = yolort.load_model(tiny_files[0]), ops.preprocess(builtin_pictures()[:1], 64)[0]
+    model, images = yolort.load_model(tiny_files[0]), ops.preprocess(builtin_images()[:1], 64)[0]
     graph = with_nms(model, "fp32", 0.25, plugin=False).SerializeToString()
     boxes, scores, classes = (output[0] for output in run_onnx(graph, images))
     used = scores > 0
@@ -102,7 +102,7 @@ def test_darknet_runs_an_exported_checkpoint(name, cli, tmp_path):
     save_checkpoint(model, checkpoint := tmp_path / "best.safetensors")
     assert cli("export", cfg := tmp_path / "out.cfg", "--model", checkpoint).code == 0
     assert (tmp_path / "out.names").read_text("utf-8") == "ant\nhoney bee\n猫\n"
-    frame = np.ascontiguousarray(as_frame(builtin_pictures()[0]).bgr()[:288:3, :480:3])
+    frame = np.ascontiguousarray(as_frame(builtin_images()[0]).bgr()[:288:3, :480:3])
     yolort.build(tmp_path / "e.plan", checkpoint, backend="cpu", precision="fp32")
     with yolort.Detector(tmp_path / "e.plan") as detector:
         conf = clear_threshold(detector(frame, conf=0.01).confidence)
@@ -114,7 +114,7 @@ def test_darknet_runs_an_exported_checkpoint(name, cli, tmp_path):
 def test_darknet_files_come_back_as_the_same_model(resize, tmp_path):
     model = seeded_model(every_layer(tmp_path), classes=2).with_input(resize=resize)
     back = yolort.load_model(export_darknet(model, tmp_path / "out" / "m.cfg")[0])
-    images = ops.preprocess(builtin_pictures(), model.spec.size)[0]
+    images = ops.preprocess(builtin_images(), model.spec.size)[0]
     assert back.spec == model.spec
     assert torch.equal(back(images)[0], model(images)[0])
 
@@ -142,7 +142,7 @@ def test_an_export_never_replaces_its_own_input(cli, tiny_files):
 
 def tensorrt_plan(path, model):
     built_for = {"runtime": "tensorrt", "version": "10.0"}
-    description = Description(model.spec, "tensorrt", "fp16", 8, 100, model.head_shapes(), built_for, False)
+    description = PlanInfo(model.spec, "tensorrt", "fp16", 8, 100, model.head_shapes(), built_for, False)
     Plan(path, description, b"ftrt" + description.as_network_name().encode()).write({})
     return path
 
@@ -228,7 +228,7 @@ def test_a_triton_folder(plugins, cli, tiny_files, tmp_path):
         pytest.skip("the plugin library was not built")
     model = yolort.load_model(tiny_files[0], names=['a "b"', "{c}", "d"], size="96x64")
     built_for = {"runtime": "tensorrt", "version": f"{plugin_library.plugins_major()}.0"}
-    description = Description(model.spec, "tensorrt", "fp16", 8, 100, model.head_shapes(), built_for, plugins)
+    description = PlanInfo(model.spec, "tensorrt", "fp16", 8, 100, model.head_shapes(), built_for, plugins)
     Plan(plan := tmp_path / "e.plan", description, b"ftrt" + description.as_network_name().encode()).write({})
     assert cli("export", folder := tmp_path / "models/yolo", "--triton", plan).code == 0
 
@@ -236,6 +236,6 @@ def test_a_triton_folder(plugins, cli, tiny_files, tmp_path):
     assert (config.platform, config.max_batch_size, config.HasField("dynamic_batching")) == ("tensorrt_plan", 8, True)
     assert (config.input[0].name, list(config.input[0].dims)) == ("images", [3, 64, 96])
     assert ("boxes" in [output.name for output in config.output]) == plugins
-    assert read_plan(folder / "1/model.plan").description.spec == model.spec
+    assert read_plan(folder / "1/model.plan").info.spec == model.spec
     assert (folder / "labels.txt").read_text() == 'a "b"\n{c}\nd\n'
     assert (folder / "libyolort_plugins.so").is_file() == plugins

@@ -1,4 +1,4 @@
-"""One way to read a picture: every format, depth and orientation gives the same upright 8-bit RGB."""
+"""One way to read an image: every format, depth and orientation gives the same upright 8-bit RGB."""
 
 import io
 import os
@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from yolort.errors import YolortError
-from yolort.images import builtin_pictures, holds_image, image_size, images_in, read_rgb, to_rgb, to_uint8
+from yolort.common.errors import YolortError
+from yolort.images import builtin_images, holds_image, image_size, images_in, read_rgb, to_rgb, to_uint8
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 RGB = np.random.default_rng(0).integers(0, 256, (19, 31, 3), np.uint8)
 GREY = RGB[..., 0]
-PHOTO = np.asarray(Image.fromarray(read_rgb(builtin_pictures()[0])).resize((192, 128)))
+PHOTO = np.asarray(Image.fromarray(read_rgb(builtin_images()[0])).resize((192, 128)))
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/" xmlns:tiff="http://ns.adobe.com/tiff/1.0/" tiff:Orientation="6"/>'
-# How a camera stores the upright picture under each EXIF orientation.
+# How a camera stores the upright image under each EXIF orientation.
 STORED = {
     1: lambda a: a,
     2: np.fliplr,
@@ -254,7 +254,7 @@ def test_only_our_own_pixel_limit_counts(tmp_path, monkeypatch, suffix):
     path = save(tmp_path / f"a{suffix}", PHOTO)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 192 * 128 - 1)
     assert_reads_as(path, PHOTO, 8)
-    monkeypatch.setattr("yolort.limits.IMAGE_PIXELS", 192 * 128 - 1)
+    monkeypatch.setattr("yolort.common.limits.IMAGE_PIXELS", 192 * 128 - 1)
     assert holds_image(path)
     with pytest.raises(YolortError, match="number of pixels is 24,576"):
         read_rgb(path)
@@ -263,7 +263,7 @@ def test_only_our_own_pixel_limit_counts(tmp_path, monkeypatch, suffix):
 def test_what_is_not_a_still_picture(tmp_path):
     for suffix in (".gif", ".png", ".webp", ".avif"):
         save(tmp_path / f"moving{suffix}", PHOTO, save_all=True, append_images=[Image.fromarray(PHOTO[::-1])])
-    (tmp_path / "text.jpg").write_text("not a picture")
+    (tmp_path / "text.jpg").write_text("not an image")
     (tmp_path / "empty.jpg").touch()
     (tmp_path / "folder.jpg").mkdir()
     os.mkfifo(tmp_path / "pipe.jpg")

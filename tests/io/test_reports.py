@@ -6,7 +6,7 @@ import os
 import pytest
 
 from yolort.cli.common import report, table
-from yolort.console import printable
+from yolort.common.console import printable
 
 
 @pytest.mark.parametrize(

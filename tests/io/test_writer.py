@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from yolort.errors import YolortError
-from yolort.files import atomic, atomic_together, write_json, write_text
+from yolort.common.errors import YolortError
+from yolort.common.files import atomic, atomic_together, write_json, write_text
 from yolort.images import read_rgb, write_image
 
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 111, 3), np.uint8)
@@ -70,7 +70,7 @@ def test_a_failure_at_any_step_leaves_the_old_group(tmp_path, monkeypatch, error
 
 def test_the_next_write_clears_what_killed_writers_left(tmp_path):
     code = """import os, sys
-from yolort.files import atomic
+from yolort.common.files import atomic
 with atomic(sys.argv[1]) as first, atomic(sys.argv[1]) as second, atomic(sys.argv[2]) as other:
     first.write_text("half"), second.write_text("half"), other.write_text("other")
     os.kill(os.getpid(), 9)"""
@@ -90,7 +90,7 @@ def test_a_live_writer_keeps_its_scratch_file(tmp_path, monkeypatch, locks):
         scratch.write_text("slow")
         write_text(path, "quick")
         if locks:
-            code = "import sys, yolort.files; yolort.files.write_text(sys.argv[1], 'quick')"
+            code = "import sys, yolort.common.files; yolort.common.files.write_text(sys.argv[1], 'quick')"
             assert python(code, path).returncode == 0
         assert path.read_text() == "quick"
     assert contents(tmp_path) == {"a.txt": "slow"}
@@ -136,7 +136,7 @@ def test_a_saved_picture_reads_back(tmp_path, suffix):
 
 def test_a_picture_on_a_full_disk_is_absent(tmp_path):
     code = """import resource, sys, numpy
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
 from yolort.images import write_image
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 for path in sys.argv[1:]:

@@ -16,10 +16,10 @@ from support.models import TINY_CFG
 
 import yolort
 from yolort import Detector, YolortError
+from yolort.core.plan import read_plan
+from yolort.core.tree import read_tree
 from yolort.models import checkpoint
 from yolort.models.load import start_model
-from yolort.runtime.plan import read_plan
-from yolort.tree import read_tree
 
 fuzz = settings(max_examples=250, suppress_health_check=[HealthCheck.function_scoped_fixture])
 LEAST_ACCEPTED = 10
@@ -98,7 +98,7 @@ def test_tree(text, edits, tmp_path, accepted):
 @given(data=st.data())
 def test_a_plan_with_a_false_header_and_a_true_checksum(data, tiny_plan, tmp_path, accepted):
     plan = read_plan(tiny_plan)
-    header = json.dumps(with_junk(json.loads(json.dumps(plan.description.to_json())), data)).encode()
+    header = json.dumps(with_junk(json.loads(json.dumps(plan.info.to_json())), data)).encode()
     content = b"\x89yolort\n" + len(header).to_bytes(4, "little") + header + plan.payload
     (tmp_path / "f.plan").write_bytes(content + hashlib.sha256(content).digest())
     with contextlib.suppress(YolortError), Detector(tmp_path / "f.plan") as detector:

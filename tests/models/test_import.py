@@ -14,8 +14,8 @@ from benchmarks.seeded import seeded_model
 from yolort import YolortError, load_model
 from yolort.models import published
 from yolort.models.checkpoint import read_checkpoint, save_checkpoint
+from yolort.models.darknet.weights import write_weights
 from yolort.models.load import start_model
-from yolort.models.weights import write_weights
 
 IMAGES = torch.rand(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 

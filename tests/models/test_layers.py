@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from yolort.models import builtin
-from yolort.models.cfg import parse_cfg
-from yolort.models.darknet import Darknet
-from yolort.models.heads import class_count, head_sections, read_head
-from yolort.models.layers import LAYERS, Shape
+from yolort.models.darknet import builtin
+from yolort.models.darknet.cfg import parse_cfg
+from yolort.models.darknet.heads import class_count, head_sections, read_head
+from yolort.models.darknet.layers import LAYERS, Shape
+from yolort.models.darknet.network import Darknet
 
 
 def layer(text, *inputs):

@@ -16,7 +16,7 @@ import yolort
 from benchmarks.peers import LIBDARKNET, Libdarknet, NotAvailableError, OpenCvDnn, load_with_darknet
 from benchmarks.seeded import darknet_files, seeded_model
 from yolort import Detector, ops
-from yolort.images import builtin_pictures
+from yolort.images import builtin_images
 from yolort.ops import LossConfig
 
 
@@ -27,7 +27,7 @@ def compare(peer, cfg, weights, size, folder, picture=None):
     except NotAvailableError as reason:
         pytest.skip(str(reason))
     yolort.build(folder / "engine.plan", model, backend="cpu", precision="fp32")
-    frame = cv2.resize(cv2.imread(str(picture or builtin_pictures()[0])), model.spec.size)
+    frame = cv2.resize(cv2.imread(str(picture or builtin_images()[0])), model.spec.size)
     with Detector(folder / "engine.plan", diou_beta=0) as detector:
         conf = clear_threshold(detector(frame, conf=0.002).confidence)
         assert_same_boxes(detector(frame, conf=conf), oracle(frame, conf), least=5)

@@ -7,15 +7,15 @@ from support.models import arrays, assert_same_boxes
 import yolort
 from benchmarks.seeded import seeded_model, seeded_yolo9000
 from yolort import Detector, YolortError
+from yolort.common.files import read_names
+from yolort.core.frame import as_frame
+from yolort.core.installation import is_installed
+from yolort.core.plan import read_plan
+from yolort.core.tree import read_tree
 from yolort.export.darknet_files import export_darknet
-from yolort.files import read_names
-from yolort.images import builtin_pictures
-from yolort.models.weights import write_weights
+from yolort.images import builtin_images
+from yolort.models.darknet.weights import write_weights
 from yolort.ops import reference
-from yolort.ops.frames import as_frame
-from yolort.runtime.installation import is_installed
-from yolort.runtime.plan import read_plan
-from yolort.tree import read_tree
 
 NUMBERED = "animal -1\nvehicle -1\ndog 0\ncat 0\ncar 1\nbus 1\nterrier 2\nhound 2\n"
 OUTLINE = "animal\n  dog\n    terrier\n    hound\n  cat\nvehicle\n  car\n  bus\n"
@@ -40,7 +40,7 @@ classes=8
 softmax=1
 tree=data/my.tree
 """
-PICTURE = builtin_pictures()[0]
+PICTURE = builtin_images()[0]
 needs_openvino = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 
 
@@ -148,4 +148,4 @@ def test_yolo9000_agrees_with_the_reference(yolo9000, data, tmp_path):
 @pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="tensorrt_rtx is not installed")
 def test_yolo9000_keeps_its_names_in_a_tensorrt_plan(yolo9000, tmp_path):
     yolort.build(tmp_path / "e.plan", yolo9000, backend="tensorrt-rtx")
-    assert read_plan(tmp_path / "e.plan").description.spec == yolo9000.spec
+    assert read_plan(tmp_path / "e.plan").info.spec == yolo9000.spec

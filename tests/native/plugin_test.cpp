@@ -1,4 +1,4 @@
-// Drives the plugins as TensorRT does, through the library's exports alone, and compares them with the CPU twins.
+// Drives the plugins as TensorRT does, through the library's exports alone, and compares them with the CPU kernels.
 // Built twice: on the emulator, and with YOLORT_ON_DEVICE against the real library, where `enqueue` gets device memory.
 #include <NvInferRuntime.h>
 #include <cuda_runtime.h>

@@ -8,9 +8,8 @@ import torch
 from support.cases import REGION, TREE, make_spec, random_heads, random_truths
 
 from yolort import _C
+from yolort.core.frame import as_frame
 from yolort.ops import LossConfig, Settings
-from yolort.ops.frames import as_frame
-from yolort.ops.settings import box_count, head_spec
 
 SPOILERS = {
     "type": lambda a: a.astype(np.float64),
@@ -28,10 +27,15 @@ def arguments(op):
     """Valid ones, for a batch of two."""
     spec = make_spec(REGION, 8, (96, 64), tree=TREE)
     heads = [head.numpy() for head in random_heads(spec)]
-    boxes, floats, ints = box_count([heads[0].shape], 8), np.float32, np.int32
-    described, geometry = [heads, head_spec(spec), spec.tree.table.copy()], np.ones((2, 6), floats)
+    boxes, floats, ints = spec.head_fields().box_count([heads[0].shape]), np.float32, np.int32
+    described, geometry = [heads, spec.head_fields(), spec.tree.table.copy()], np.ones((2, 6), floats)
     if op == "preprocess":
-        return [[as_frame(np.zeros((5, 7, 3), np.uint8)).native] * 2, True, np.zeros((2, 3, 8, 8), floats), geometry]
+        return [
+            [as_frame(np.zeros((5, 7, 3), np.uint8)).native] * 2,
+            spec.preprocessing.fields("letterbox"),
+            np.zeros((2, 3, 8, 8), floats),
+            geometry,
+        ]
     if op == "region_loss":
         workspace = np.zeros(_C.region_loss_workspace(2, boxes, 9) // 4, ints)
         outputs = np.zeros((2, 3), floats), np.zeros((2, 3), ints), [np.zeros_like(heads[0])]
@@ -68,7 +72,7 @@ def test_a_wrong_head_description_is_refused_or_harmless(field, value):
     heads, described, *rest = arguments("decode")
     wrong = [value] if isinstance(described[field], list) else value
     with contextlib.suppress(ValueError):
-        _C.Cpu(1).decode(heads, (*described[:field], wrong, *described[field + 1 :]), *rest)
+        _C.Cpu(1).decode(heads, described._replace(**{described._fields[field]: wrong}), *rest)
     assert np.isfinite(rest[-2]).all()
 
 

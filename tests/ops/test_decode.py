@@ -17,6 +17,11 @@ SPECS = {
     "region": make_spec(REGION, classes=20),
     "region, 200 classes": make_spec(REGION, classes=200),
     "region, logistic": make_spec([replace(REGION[0], softmax=False)]),
+    "yolov5": make_spec([replace(head, kind="yolov5", scale_xy=2) for head in YOLO]),
+    "yolox": make_spec([Head("yolox")] * 3),
+    "distances": make_spec([Head("distances")] * 2),
+    "distributions, 80 classes": make_spec([Head("distances", bins=16)] * 3, classes=80),
+    "17 bins, one class": make_spec([Head("distances", bins=17)] * 2, classes=1),
     "one cell": make_spec(REGION, size=(32, 32)),
     "tree": make_spec(REGION, classes=8, tree=TREE),
 }
@@ -25,7 +30,7 @@ SPECS = {
 def check(target, heads, spec, settings):
     geometry = torch.tensor([[2.0, 1.5, 3, 7, 400, 230]]).repeat(len(heads[0]), 1)
     boxes, scores = reference.decode(heads, spec, settings)
-    candidates = ops.decode([head.to(target.device) for head in heads], spec, settings, target=target)
+    candidates = ops.decode([head.to(target.torch_device) for head in heads], spec, settings, device=target)
     best = scores.amax(-1)
     torch.testing.assert_close(candidates.best.cpu(), best, rtol=1e-5, atol=1e-7)
     torch.testing.assert_close(candidates.xyxy.cpu(), boxes.where(best[..., None] > 0, 0), rtol=1e-5, atol=1e-3)
@@ -49,12 +54,29 @@ def test_decode_and_nms_equal_the_reference(target, name, settings):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_types_and_layouts(target, dtype, layout):
-    heads = [head.to(dtype, memory_format=layout) for head in random_heads(SPECS["yolo"], batch=3)]
-    assert check(target, heads, SPECS["yolo"], Settings(conf=0.4)) > 20
+@pytest.mark.parametrize("name", ["yolo", "distributions, 80 classes"])
+def test_types_and_layouts(target, name, dtype, layout):
+    heads = [head.to(dtype, memory_format=layout) for head in random_heads(SPECS[name], batch=3)]
+    assert check(target, heads, SPECS[name], Settings(conf=0.4 if name == "yolo" else 0.7)) > 20
 
 
-@pytest.mark.parametrize("name", ["yolo", "region", "new_coords"])
+@pytest.mark.parametrize(
+    ("head", "entries", "corners"),
+    [
+        (Head("yolov5", [(10, 20)], 2), [0, 0, 0, 0, 99], [43, 6, 53, 26]),
+        (Head("yolox"), [0.25, 1.5, 0, math.log(2), 99], [24, 16, 56, 80]),
+        (Head("distances"), [1, 0.5, 0, 2], [16, 0, 48, 80]),
+        (Head("distances", bins=3), [0, 0, 0, 99, 0, 0, 0, 0, 99, 0, 0, -99], [16, 16, 112, 32]),
+    ],
+)
+def test_boxes_worked_by_hand(target, head, entries, corners):
+    """In the second of two cells of 32 pixels."""
+    values = torch.tensor([*entries, 0.0])[None, :, None, None].repeat(1, 1, 1, 2).to(target.torch_device)
+    candidates = ops.decode([values], make_spec([head], 1, (64, 32)), device=target)
+    assert (candidates.xyxy[0, 1].tolist(), float(candidates.best[0, 1])) == (pytest.approx(corners, abs=1e-3), 0.5)
+
+
+@pytest.mark.parametrize("name", ["yolo", "region", "new_coords", "yolox", "distances"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_nan_and_infinity(target, name, dtype):
     heads = random_heads(SPECS[name], objectness=0)
@@ -62,7 +84,7 @@ def test_nan_and_infinity(target, name, dtype):
         for start, value in enumerate([math.nan, math.inf, -math.inf]):
             head.view(-1)[start * 7 :: 101] = value
     heads = [head.to(dtype) for head in heads]
-    candidates = ops.decode([head.to(target.device) for head in heads], SPECS[name], target=target)
+    candidates = ops.decode([head.to(target.torch_device) for head in heads], SPECS[name], device=target)
     best = reference.decode(heads, SPECS[name])[1].amax(-1)
     torch.testing.assert_close(candidates.best.cpu(), best)
     found = ops.nms(candidates)
@@ -80,7 +102,7 @@ def test_a_box_worked_by_hand(target, head, expected):
     values[0, 4] = -20
     values[0, :, 1, 2] = torch.tensor([0, 0, math.log(2), 0, 0, -30, 30])
     boxes, confidence, class_id, count = ops.nms(
-        ops.decode([values.to(target.device)], make_spec([head], 2, (96, 64)), target=target)
+        ops.decode([values.to(target.torch_device)], make_spec([head], 2, (96, 64)), device=target)
     )
     assert (count.item(), class_id[0, 0].item(), confidence[0, 0].item()) == (1, 1, 0.5)
     assert boxes[0, 0].tolist() == pytest.approx(expected)
@@ -112,7 +134,7 @@ def test_a_tree_worked_by_hand(target, settings, expected):
     scores = reference.decode([tree_head()], TREE_SPEC, settings)[1][0, 0]
     assert {k: score for k, score in enumerate(scores.tolist()) if score} == pytest.approx(expected)
     _, confidence, class_id, count = ops.nms(
-        ops.decode([tree_head().to(target.device)], TREE_SPEC, settings, target=target)
+        ops.decode([tree_head().to(target.torch_device)], TREE_SPEC, settings, device=target)
     )
     assert dict(zip(class_id[0, :count].tolist(), confidence[0, :count].tolist(), strict=True)) == pytest.approx(
         expected

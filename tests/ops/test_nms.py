@@ -17,8 +17,10 @@ ALL = Settings(conf=0.0, max_det=2000)
 
 
 def run(target, xyxy, scores, settings=ALL, geometry=IDENTITY):
-    xyxy, scores = (torch.as_tensor(values, dtype=torch.float32)[None].to(target.device) for values in (xyxy, scores))
-    found = ops.nms(ops.from_scores(xyxy, scores, settings, target=target), geometry[None])
+    xyxy, scores = (
+        torch.as_tensor(values, dtype=torch.float32)[None].to(target.torch_device) for values in (xyxy, scores)
+    )
+    found = ops.nms(ops.from_scores(xyxy, scores, settings, device=target), geometry[None])
     boxes, confidence, class_id, count = (tensor[0].cpu() for tensor in found)
     assert not boxes[count:].any()
     assert not confidence[count:].any()

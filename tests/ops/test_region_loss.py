@@ -8,8 +8,7 @@ from support.native import Emulated
 
 from yolort import Head, ops
 from yolort.ops import LossConfig, reference
-from yolort.ops.loss import run_kernel
-from yolort.ops.settings import head_spec
+from yolort.ops.region_loss import run_kernel
 
 preset = LossConfig.preset
 V2, V3 = make_spec(REGION), make_spec()
@@ -33,10 +32,10 @@ CASES = {
 
 
 def kernel(target, heads, truths, spec, config):
-    heads, truths = [head.to(target.device) for head in heads], truths.to(target.device)
-    scale = torch.linspace(1, 2, len(truths), device=target.device)
+    heads, truths = [head.to(target.torch_device) for head in heads], truths.to(target.torch_device)
+    scale = torch.linspace(1, 2, len(truths), device=target.torch_device)
     tree = target.upload(spec.tree.table) if spec.tree else None
-    terms, counts, gradients = run_kernel(target, heads, truths, tree, config.packed(0), head_spec(spec), scale)
+    terms, counts, gradients = run_kernel(target, heads, truths, tree, config.packed(0), spec.head_fields(), scale)
     return terms.cpu(), counts.cpu(), [gradient.cpu() for gradient in gradients]
 
 
@@ -172,5 +171,5 @@ def test_autograd_under_autocast_and_compile(device):
 def test_opcheck(device):
     heads = [head.to(device).requires_grad_() for head in random_heads(V3)]
     assert ops.region_loss  # importing it registers the op
-    arguments = (heads, random_truths(V3).to(device), None, preset("yolo").packed(0), *head_spec(V3))
+    arguments = (heads, random_truths(V3).to(device), None, preset("yolo").packed(0), *V3.head_fields())
     assert set(torch.library.opcheck(torch.ops.yolort.region_loss, arguments).values()) == {"SUCCESS"}

@@ -16,8 +16,8 @@ from benchmarks.kernels import DevicePostprocess
 from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
 from yolort import ops
-from yolort.runtime.devices import why_no_gpu
-from yolort.runtime.installation import is_installed
+from yolort.core.devices import why_no_gpu
+from yolort.core.installation import is_installed
 
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10.0]]), np.array([0.9, 0.8]), np.array([0, 1])
 needs_peers = pytest.mark.skipif(not all(map(is_installed, ["openvino", "torchvision"])), reason="a peer is missing")

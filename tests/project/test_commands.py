@@ -9,9 +9,9 @@ from support import datasets
 
 import yolort
 from yolort import _C
-from yolort.images import builtin_pictures
-from yolort.runtime.devices import why_no_gpu
-from yolort.runtime.installation import is_installed
+from yolort.core.devices import why_no_gpu
+from yolort.core.installation import is_installed
+from yolort.images import builtin_images
 
 needs_openvino = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 
@@ -39,7 +39,7 @@ def test_paths_and_names_in_other_scripts(cli, tiny_files, tmp_path):
     (folder := tmp_path / "мои 模型 'x' [1]").mkdir()
     cfg, _ = (shutil.copy(path, folder / f"é é{path.suffix}") for path in tiny_files)
     (folder / "é é.names").write_text("蟻\nжижи\nذبذب\n", "utf-8")
-    photo, plan = shutil.copy(builtin_pictures()[0], folder / "写真 1.jpg"), folder / "план 1.plan"
+    photo, plan = shutil.copy(builtin_images()[0], folder / "写真 1.jpg"), folder / "план 1.plan"
     assert cli("build", plan, "--model", cfg, "--backend", "cpu").code == 0
     found = json.loads(cli("detect", plan, photo, "--conf", 0.05, "--json", "-").out)
     assert (found["source"], {one["class_name"] for one in found["detections"]} <= {"蟻", "жижи", "ذبذب"}) == (

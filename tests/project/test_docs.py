@@ -12,8 +12,8 @@ import pytest
 from support.datasets import picture, write
 
 from yolort.cli import COMMANDS
-from yolort.images import builtin_pictures
-from yolort.runtime.installation import is_installed
+from yolort.core.installation import is_installed
+from yolort.images import builtin_images
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +37,7 @@ def folder(tiny_files, tiny_plan, tmp_path, monkeypatch):
         shutil.copy(tiny_files[0].with_suffix(suffix), tmp_path / f"model{suffix}")
     for source in tiny_plan, f"{tiny_plan}.json":
         shutil.copy(source, tmp_path)
-    shutil.copy(builtin_pictures()[0], tmp_path / "photo.jpg")
+    shutil.copy(builtin_images()[0], tmp_path / "photo.jpg")
     with av.open(tmp_path / "street.mp4", "w") as video:
         stream = video.add_stream("h264", 25, width=64, height=48)
         for frame in [av.VideoFrame.from_ndarray(np.full((48, 64, 3), 40 * n, np.uint8)) for n in range(5)] + [None]:

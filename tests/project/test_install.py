@@ -71,7 +71,7 @@ def test_the_compiler_that_a_machine_gets(driver, compilers, outcome, wheels, ba
 def test_the_driver_is_asked_for_its_version(tmp_path):
     source = program(tmp_path / "driver.c", "int cuDriverGetVersion(int* v) { *v = 12040; return 0; }")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so.1"], check=True)
-    code = "import find_nvcc, yolort.runtime.driver as d; print(find_nvcc.driver_major(), *d.cuda_version())"
+    code = "import find_nvcc, yolort.core.driver as d; print(find_nvcc.driver_major(), *d.cuda_version())"
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(ROOT / "cmake")}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "12 12 4\n"
 

@@ -24,7 +24,7 @@ sys.exit(pytest.main(sys.argv[2:]))
 """
 
 
-def test_the_cpu_twins_under_asan_and_ubsan():
+def test_the_cpu_kernels_under_asan_and_ubsan():
     names = ["libasan.so", "libstdc++.so"]
     libraries = [subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip() for name in names]
     if libraries[0] == names[0]:
@@ -55,7 +55,7 @@ def judge_emulated_nms(skipped_line, verdicts):
     settings = ops.Settings(conf=0.0, max_det=2000)
     wanted = ops.nms(ops.from_scores(xyxy, scores, settings))
     try:
-        found = ops.nms(ops.from_scores(xyxy, scores, settings, target=Emulated(skip=("nms.cu", skipped_line))))
+        found = ops.nms(ops.from_scores(xyxy, scores, settings, device=Emulated(skip=("nms.cu", skipped_line))))
         verdicts.send("right" if all(map(torch.equal, found, wanted)) else "wrong boxes")
     except RuntimeError as error:
         verdicts.send("an emulator fault" if str(error).startswith("CUDA: ") else repr(error))

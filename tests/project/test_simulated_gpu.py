@@ -23,7 +23,7 @@ def run(*arguments):
 @pytest.mark.parametrize(
     "tests",
     [
-        ["tests/runtime"],
+        ["tests/backends"],
         ["tests/training", "tests/video", "tests/ops/test_region_loss.py::test_autograd_under_autocast_and_compile"],
     ],
     ids=["runtime", "training and video"],

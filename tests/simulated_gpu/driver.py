@@ -3,7 +3,7 @@
 import itertools
 
 from simulated_gpu.state import GPU_COUNT
-from yolort.runtime import driver
+from yolort.core import driver
 
 _SUCCESS, _NO_DEVICE, _NO_CONTEXT = 0, 100, 201
 H100 = "Simulated H100", (9, 0)

@@ -8,8 +8,8 @@ from support.models import assert_same_boxes
 
 import yolort
 from yolort.compiler.verify import verify
+from yolort.core.installation import is_installed
 from yolort.models.checkpoint import read_checkpoint
-from yolort.runtime.installation import is_installed
 
 HERE = Path(__file__).parent
 FRAME = (np.arange(48 * 80 * 3).reshape(48, 80, 3) ** 2 // 97 % 256).astype(np.uint8)

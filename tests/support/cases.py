@@ -24,9 +24,16 @@ def random_heads(spec, batch=2, seed=0, objectness=-2.0, spread=1.5):
     tensors = []
     for level, head in enumerate(spec.heads):
         columns, rows = (side // (32 >> level) for side in spec.size)
-        values = torch.randn(batch, len(head.anchors), 5 + spec.classes, rows, columns, generator=generator) * spread
-        values[:, :, 2:4] *= 0.3
-        values[:, :, 4] += objectness
+        values = (
+            torch.randn(batch, len(head.anchors), head.entries(spec.classes), rows, columns, generator=generator)
+            * spread
+        )
+        if head.layout.has_objectness:
+            values[:, :, 2:4] *= 0.3
+            values[:, :, 4] += objectness
+        else:
+            values[:, :, : head.first_class] += 2
+            values[:, :, head.first_class :] += 2 * objectness
         tensors.append((values.sigmoid() if head.new_coords else values).flatten(1, 2))
     return tensors
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from yolort.ops.target import Target
+from yolort.ops.device import KernelDevice
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / f"tests-{sys.implementation.cache_tag}"
@@ -46,7 +46,7 @@ def emulated_module():
     return module
 
 
-class Guarded(Target):
+class Guarded(KernelDevice):
     """Hands out poisoned buffers between guard zones, and checks the zones after every kernel."""
 
     def __init__(self, device="cpu"):
@@ -55,7 +55,7 @@ class Guarded(Target):
 
     def empty(self, shape, dtype=torch.float32, channels_last=False):
         size = math.prod(shape) * dtype.itemsize
-        buffer = torch.full((GUARD + size + GUARD,), POISON, dtype=torch.uint8, device=self.device)
+        buffer = torch.full((GUARD + size + GUARD,), POISON, dtype=torch.uint8, device=self.torch_device)
         self.buffers.append(buffer)
         inside = buffer[GUARD : GUARD + size].view(dtype)
         if channels_last:

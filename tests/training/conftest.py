@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from yolort.training.demo_scenes import write_dataset
+from yolort.demo.scenes import write_dataset
 
 
 def small_cfg(head):

@@ -8,7 +8,7 @@ from PIL import Image
 
 av = pytest.importorskip("av")
 pytest.importorskip("pycocotools")
-demo = pytest.importorskip("yolort.training.demo")
+demo = pytest.importorskip("yolort.demo.run")
 
 
 def test_the_demo_needs_no_network_and_leaves_what_it_promises(cli, monkeypatch):

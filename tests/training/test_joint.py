@@ -7,15 +7,15 @@ import pytest
 import torch
 
 from benchmarks.training import TREE, joint, scene, write_class_folders
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
+from yolort.demo.scenes import NAMES
 from yolort.models.load import load_model
-from yolort.training.demo_scenes import NAMES
 from yolort.training.detection import Detection
-from yolort.training.feed import Feed
-from yolort.training.material import gather, on_tree
+from yolort.training.loader import Loader
 from yolort.training.recipe import DetectionRecipe
 from yolort.training.start import start
 from yolort.training.train import train
+from yolort.training.training_data import gather, on_tree
 from yolort.training.world import World
 
 CPU = torch.device("cpu")
@@ -43,11 +43,11 @@ def test_a_class_with_no_boxes_is_detected_by_name(cfgs, tmp_path):
 
 @pytest.mark.parametrize(("ratio", "counts"), [(0, [0, 0, 0, 0]), (0.125, [0, 1, 0, 1]), (4, [16] * 4)])
 def test_batches_mix_at_the_ratio(shapes, cfgs, tree, triangles, ratio, counts):
-    material = on_tree(gather(shapes, True, 0), tree, None, triangles)
-    model, recipe, _ = start(cfgs["region"], None, None, material, DetectionRecipe(class_ratio=ratio), CPU)
-    feed = Feed(Detection(model, material, recipe).batch, 48, recipe, World(CPU), 0)
+    training_data = on_tree(gather(shapes, True, 0), tree, None, triangles)
+    model, recipe, _ = start(cfgs["region"], None, None, training_data, DetectionRecipe(class_ratio=ratio), CPU)
+    loader = Loader(Detection(model, training_data, recipe).batch, 48, recipe, World(CPU), 0)
     for step, count in enumerate(counts):
-        pixels, truths = feed.take(step, 0)
+        pixels, truths = loader.take(step, 0)
         assert len(pixels) == 4 + count
         assert (truths[:4, :, 3][truths[:4, :, 0] >= 0] > 0).all()
         assert truths[4:, 0, [0, 3, 4]].tolist() == [[model.spec.names.index("triangle"), -1, -1]] * count
@@ -67,9 +67,9 @@ def test_the_command_keeps_the_tree_and_resumes_only_with_the_same_images(cli, s
 
 def test_darknets_tree_names_and_map(data, shapes, tmp_path):
     folder = data / "darknet-cfg"
-    material = on_tree(gather(data / "coco-val", True, 0), folder / "9k.tree", folder / "coco9k.map", None)
-    counts = dict(zip(material.train.boxes_per_class(), material.train.names, strict=True))
-    assert (len(material.train.names), counts[max(counts)]) == (9418, "person")
+    training_data = on_tree(gather(data / "coco-val", True, 0), folder / "9k.tree", folder / "coco9k.map", None)
+    counts = dict(zip(training_data.train.boxes_per_class(), training_data.train.names, strict=True))
+    assert (len(training_data.train.names), counts[max(counts)]) == (9418, "person")
     with pytest.raises(YolortError, match=f"80 lines for the dataset's {len(NAMES)} classes"):
         on_tree(gather(shapes, True, 0), folder / "9k.tree", folder / "coco9k.map", None)
 

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from benchmarks.training import narrow, scene, stages, write_class_folders
+from yolort.demo.scenes import NAMES
 from yolort.evaluation.evaluate import evaluate
+from yolort.images import write_image
+from yolort.models.darknet.weights import write_weights
 from yolort.models.load import load_model, start_model
-from yolort.models.weights import write_weights
-from yolort.training.demo_scenes import NAMES, write_image
 
 
 @pytest.fixture

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
+from yolort.common.errors import YolortError
 from yolort.data.dataset import open_dataset
-from yolort.errors import YolortError
 from yolort.models import pretrained
 from yolort.models.checkpoint import read_checkpoint, save_checkpoint
 from yolort.training import start
 from yolort.training.detection import Detection, training_sizes
-from yolort.training.feed import Feed
-from yolort.training.material import gather
+from yolort.training.loader import Loader
 from yolort.training.recipe import DetectionRecipe, Recipe
 from yolort.training.schedule import rate_factor
+from yolort.training.training_data import gather
 from yolort.training.world import World
 
 CPU = torch.device("cpu")
@@ -27,20 +27,21 @@ def test_sizes_around_416_are_darknets():
 
 
 def test_a_new_size_every_ten_batches_and_the_models_own_at_the_end(shapes, cfgs):
-    material = gather(shapes, True, 0)
-    model, recipe, _ = start.start(cfgs["yolo"], None, 256, material, DetectionRecipe(epochs=10, batch=2), CPU)
-    task = Detection(model, material, recipe)
-    feed = Feed(task.batch, 48, recipe, World(CPU), 0)
-    widths = np.array([feed.take(step, 0)[0].shape[2] for step in range(240)]).reshape(-1, 10)
+    training_data = gather(shapes, True, 0)
+    model, recipe, _ = start.start(cfgs["yolo"], None, 256, training_data, DetectionRecipe(epochs=10, batch=2), CPU)
+    task = Detection(model, training_data, recipe)
+    loader = Loader(task.batch, 48, recipe, World(CPU), 0)
+    widths = np.array([loader.take(step, 0)[0].shape[2] for step in range(240)]).reshape(-1, 10)
     assert (widths == widths[:, :1]).all()
     assert len(set(widths[:, 0])) > 3
     assert (widths[-4:] == 256).all()
 
 
 def test_processes_share_out_an_epoch():
-    feeds = [Feed(None, 12, Recipe(epochs=2, batch=3), World(CPU, rank, 2), 0) for rank in (0, 1)]
+    feeds = [Loader(None, 12, Recipe(epochs=2, batch=3), World(CPU, rank, 2), 0) for rank in (0, 1)]
     first, second = (
-        np.concatenate([feed.order(step, 0).indices for feed in feeds for step in steps]) for steps in ((0, 1), (2, 3))
+        np.concatenate([loader.order(step, 0).indices for loader in feeds for step in steps])
+        for steps in ((0, 1), (2, 3))
     )
     assert sorted(first) == sorted(second) == list(range(12))
     assert first.tolist() != second.tolist()
@@ -60,10 +61,14 @@ def test_the_input_takes_the_images_shape_and_grows_for_small_objects(shapes):
 
 @pytest.mark.parametrize(("kind", "unit"), [("yolo", 1), ("region", 16)])
 def test_anchors_are_fitted_in_the_heads_units(shapes, cfgs, kind, unit):
-    material = gather(shapes, True, 0)
-    fitted = start.start(cfgs[kind], None, None, material, DetectionRecipe(), CPU)[0].spec.heads[0].anchors
+    training_data = gather(shapes, True, 0)
+    fitted = start.start(cfgs[kind], None, None, training_data, DetectionRecipe(), CPU)[0].spec.heads[0].anchors
     assert 16 < np.min(fitted) * unit < np.max(fitted) * unit < 36  # the shapes' own range at this size
-    kept = start.start(cfgs[kind], None, None, material, DetectionRecipe(anchors="keep"), CPU)[0].spec.heads[0].anchors
+    kept = (
+        start.start(cfgs[kind], None, None, training_data, DetectionRecipe(anchors="keep"), CPU)[0]
+        .spec.heads[0]
+        .anchors
+    )
     assert kept == ((1, 1), (3, 3))
 
 

@@ -10,10 +10,10 @@ import pytest
 import torch
 from PIL import Image
 
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
+from yolort.common.runs import newest_checkpoint
 from yolort.models.checkpoint import read_checkpoint
 from yolort.models.load import load_model
-from yolort.models.runs import newest_checkpoint
 from yolort.training import detection, loop, schedule
 from yolort.training.learner import Learner
 from yolort.training.train import train

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 from yolort import YolortError
-from yolort.images import builtin_pictures, read_rgb
+from yolort.images import builtin_images, read_rgb
 
 
 def moving(count, size=(96, 64)):
     """BGR frames of a photo that slides sideways, so that no two are alike."""
-    photo = np.asarray(Image.fromarray(read_rgb(builtin_pictures()[0])).resize(size))[..., ::-1]
+    photo = np.asarray(Image.fromarray(read_rgb(builtin_images()[0])).resize(size))[..., ::-1]
     return [np.roll(photo, index, axis=1) for index in range(count)]
 
 

@@ -84,7 +84,7 @@ def test_the_shape_of_the_pixels_changes_where_two_recordings_are_joined(detecto
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv"])
 def test_a_video_over_the_pixel_limit(detector, tmp_path, monkeypatch, name):
     path = write_clip(tmp_path / name, moving(3))
-    monkeypatch.setattr("yolort.limits.IMAGE_PIXELS", 6000)
+    monkeypatch.setattr("yolort.common.limits.IMAGE_PIXELS", 6000)
     results, message = until_error(detector.stream(path))
     assert not results
     assert f"{name}: a frame's number of pixels is 6,144, over the limit of 6,000" in message
@@ -220,7 +220,7 @@ def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip
 
 
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
-    from yolort.runtime.driver import cuda_version
+    from yolort.core.driver import cuda_version
     from yolort.video import nvdec
 
     if cuda_version():

@@ -17,8 +17,8 @@ import pytest
 from PIL import Image
 from video.clips import difference, moving, read_clip, wait_for, write_clip
 
-from yolort.images import builtin_pictures, read_rgb
-from yolort.runtime.draw import draw
+from yolort.drawing.boxes import draw
+from yolort.images import builtin_images, read_rgb
 
 av = pytest.importorskip("av")
 
@@ -34,7 +34,7 @@ def photos(tmp_path):
     (tmp_path / "photos/inner").mkdir(parents=True)
     for name, frame in zip(("a.png", "b [1].png", "inner/a.png"), moving(3), strict=True):
         Image.fromarray(frame).save(tmp_path / "photos" / name)
-    (tmp_path / "photos/notes.txt").write_text("not a picture")
+    (tmp_path / "photos/notes.txt").write_text("not an image")
     return tmp_path / "photos"
 
 
@@ -74,7 +74,7 @@ def test_json_lines_equal_the_api(detect, detector, clip):
     ],
 )
 def test_options(detect, detector, arguments, options):
-    photo = builtin_pictures()[0]
+    photo = builtin_images()[0]
     (line,) = lines(detect(photo, "--json", "-", *arguments).out)
     assert line["detections"] == detector(photo, **options).to_json() != detector(photo).to_json()
 
@@ -108,7 +108,7 @@ def test_mistakes(detect, photos, arguments, message):
 def test_a_url_in_place_of_a_path_keeps_its_password(cli, tiny_plan, tmp_path, monkeypatch, slot):
     monkeypatch.chdir(tmp_path)
     before = [tiny_plan if word == "PLAN" else word for word in slot]
-    outcome = cli("detect", *before, "rtsp://admin:hunter2@127.0.0.1/door", builtin_pictures()[0])
+    outcome = cli("detect", *before, "rtsp://admin:hunter2@127.0.0.1/door", builtin_images()[0])
     assert (outcome.code, "needs a path" in outcome.err, "hunter2" in outcome.err) == (1, True, False)
     assert not list(tmp_path.iterdir())
 
@@ -329,7 +329,7 @@ def test_a_result_that_was_cut_is_reported_once(detect, detector, clip, monkeypa
 
 @pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "a\x1b[2J\x9bb"])
 def test_odd_file_names_stay_text(detect, clip, tmp_path, name):
-    sources = [shutil.copy(builtin_pictures()[0], f"{name}.jpg"), shutil.copy(clip, f"{name}.mp4")]
+    sources = [shutil.copy(builtin_images()[0], f"{name}.jpg"), shutil.copy(clip, f"{name}.mp4")]
     outcome = detect(*sources, f"{name}.png", "--json", f"{name}.jsonl", "--save", name, "--max-det", 1)
     assert {line["source"] for line in lines((tmp_path / f"{name}.jsonl").read_text())} == set(sources)
     assert files_in(tmp_path / name) == sources
@@ -344,7 +344,7 @@ def test_escape_codes_in_class_names_stay_text(detect, monkeypatch):
 
     found = Detections(np.ones((1, 4), np.float32), np.ones(1), np.zeros(1, int), np.array(["\x1b]0;cat\x07"]))
     monkeypatch.setattr(Detector, "detect", lambda *_: [found])
-    assert detect(builtin_pictures()[0]).out.endswith(": 1 \\x1b]0;cat\\x07\n")
+    assert detect(builtin_images()[0]).out.endswith(": 1 \\x1b]0;cat\\x07\n")
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
@@ -352,7 +352,7 @@ def test_escape_codes_in_class_names_stay_text(detect, monkeypatch):
     "line", ["--version", "--help", "info PLAN", "detect PLAN PHOTO", "detect PLAN PHOTO --json -"]
 )
 def test_standard_output_on_a_full_disk(tiny_plan, line):
-    words = [{"PLAN": tiny_plan, "PHOTO": builtin_pictures()[0]}.get(word, word) for word in line.split()]
+    words = [{"PLAN": tiny_plan, "PHOTO": builtin_images()[0]}.get(word, word) for word in line.split()]
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([sys.executable, "-m", "yolort", *words], stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 1

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import yolort
-from yolort.images import builtin_pictures, read_rgb
-from yolort.runtime.installation import is_installed
+from yolort.core.installation import is_installed
+from yolort.images import builtin_images, read_rgb
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,7 +41,7 @@ def test_opencv_loop(tiny_plan, clip):
 @pytest.mark.parametrize("conf", [1, 0.05])
 def test_to_supervision(detector, conf):
     sv = pytest.importorskip("supervision")
-    found = detector(builtin_pictures()[0], conf=conf)
+    found = detector(builtin_images()[0], conf=conf)
     converted = found.to_supervision()
     assert isinstance(converted, sv.Detections)
     assert bool(len(converted)) == (conf < 1)
@@ -54,7 +54,7 @@ def test_count_crossings(fastest_plan, tmp_path):
     pytest.importorskip("av")
     from video.clips import write_clip
 
-    person, frames = np.asarray(Image.open(builtin_pictures()[0]).resize((200, 200)))[..., ::-1], []
+    person, frames = np.asarray(Image.open(builtin_images()[0]).resize((200, 200)))[..., ::-1], []
     for left in [*range(0, 280, 10), *range(280, 0, -10), *range(0, 280, 10)]:
         frames.append(np.full((240, 480, 3), 128, np.uint8))
         frames[-1][40:, left : left + 200] = person
@@ -89,7 +89,7 @@ def cuda_plan(tiny_files, tmp_path_factory):
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["cupy", "pycuda"])
 def test_device_frames(cuda_plan, library):
-    printed = run(f"{library}_frames.py", cuda_plan, photo := builtin_pictures()[0], needs=[library])
+    printed = run(f"{library}_frames.py", cuda_plan, photo := builtin_images()[0], needs=[library])
     with yolort.Detector(cuda_plan) as detector:
         names = detector(photo).class_name.tolist()
     assert names
@@ -101,7 +101,7 @@ def test_a_stream_of_device_frames_is_read_on_the_callers_stream(cuda_plan):
     import torch
     from support.models import assert_same_boxes
 
-    frames, streams = [np.roll(read_rgb(builtin_pictures()[0]), 9 * k, 1) for k in range(12)], set()
+    frames, streams = [np.roll(read_rgb(builtin_images()[0]), 9 * k, 1) for k in range(12)], set()
 
     def one_buffer():
         buffer = torch.empty(frames[0].shape, dtype=torch.uint8, device="cuda")

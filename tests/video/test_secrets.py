@@ -5,7 +5,7 @@ import traceback
 import pytest
 
 from yolort import Detector, YolortError
-from yolort.urls import redact, redact_within
+from yolort.common.urls import redact, redact_within
 from yolort.video.sources import find_sources
 
 SECRET = "hunter2"

@@ -8,8 +8,8 @@ import typer
 
 import yolort
 from yolort.cli.terminal import Commands, checked_stdout, logging_to_stderr, print_error
-from yolort.errors import YolortError
-from yolort.urls import redact_exception
+from yolort.common.errors import YolortError
+from yolort.common.urls import redact_exception
 
 COMMANDS = ("demo", "train", "anchors", "build", "detect", "val", "verify", "bench", "info", "export", "doctor")
 

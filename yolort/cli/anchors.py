@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from yolort import limits
+from yolort import _C
 from yolort.cli.common import JsonOption, check_json_file, report
 
 PLOTTED = 12
@@ -13,7 +13,7 @@ PLOTTED = 12
 
 def command(
     data: Annotated[Path, typer.Argument(help="A dataset's folder or file.", show_default=False)],
-    k: Annotated[int, typer.Option("-k", min=1, max=limits.HEADS * limits.ANCHORS_PER_HEAD, help="How many.")] = 9,
+    k: Annotated[int, typer.Option("-k", min=1, max=_C.MAX_HEADS * _C.MAX_ANCHORS, help="How many.")] = 9,
     size: Annotated[str, typer.Option(help="The network's input: 416, or width x height.")] = "416",
     resize: Annotated[str, typer.Option(help="letterbox or stretch, as the model does.")] = "stretch",
     split: Annotated[str | None, typer.Option(help="Whose boxes to use.", show_default="train")] = None,
@@ -22,12 +22,13 @@ def command(
     json_file: JsonOption = None,
 ) -> None:
     """Fit anchors to a dataset's boxes by k-means on 1 - IoU, in pixels of the network's input."""
+    from yolort.common.errors import YolortError
+    from yolort.core.preprocessing import parse_resize
+    from yolort.core.spec import parse_size
     from yolort.data.anchors import box_sizes, fit_anchors, mean_iou
     from yolort.data.dataset import open_dataset
     from yolort.data.report import log_dataset, log_split
-    from yolort.errors import YolortError
-    from yolort.evaluation.plots import Chart, check_chart_path, save_charts
-    from yolort.spec import parse_resize, parse_size
+    from yolort.drawing.charts import Chart, check_chart_path, save_charts
 
     check_json_file(json_file, data)
     check_chart_path(plot)

@@ -18,10 +18,10 @@ def command(
     json_file: JsonOption = None,
 ) -> None:
     """Time a plan on this machine, from frame to boxes."""
+    from yolort.core.frame import as_frame
+    from yolort.detector import Detector
+    from yolort.evaluation.latency import bench
     from yolort.images import sample_frame
-    from yolort.ops.frames import as_frame
-    from yolort.runtime.detector import Detector
-    from yolort.runtime.latency import bench
 
     check_json_file(json_file, plan, f"{plan}.json", image)
     frame = as_frame(image or sample_frame())
@@ -30,9 +30,7 @@ def command(
         detector(frame)
         loaded = time.perf_counter() - start
         result = bench(detector, frame, seconds)
-        result.update(
-            load_to_first_boxes_s=loaded, backend=detector.description.backend, precision=detector.engine.precision
-        )
+        result.update(load_to_first_boxes_s=loaded, backend=detector.info.backend, precision=detector.engine.precision)
     latency = result["latency_ms"]
     rows = [
         ("plan", f"{plan} ({result['backend']}, {result['precision']})"),

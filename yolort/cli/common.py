@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from yolort.console import printable
-from yolort.errors import YolortError
-from yolort.files import reading, write_json
+from yolort.common.console import printable
+from yolort.common.errors import YolortError
+from yolort.common.files import reading, write_json
 
 PlanArgument = Annotated[Path, typer.Argument(help="A plan made by `yolort build`.", show_default=False)]
 JsonOption = Annotated[

@@ -7,7 +7,7 @@ import typer
 
 from yolort.cli.common import DeviceOption, JsonOption, check_json_file, report, table
 from yolort.cli.val import describe
-from yolort.files import write_text
+from yolort.common.files import write_text
 
 
 def command(
@@ -18,7 +18,7 @@ def command(
     json_file: JsonOption = None,
 ) -> None:
     """Generate a small dataset, then train, build, score and run a detector. Needs no network, GPU or files."""
-    from yolort.training.demo import demo
+    from yolort.demo.run import demo
 
     check_json_file(json_file)
     result = demo(folder, device)

@@ -15,15 +15,16 @@ import typer
 
 from yolort.cli.common import DeviceOption, PlanArgument, check_json_file
 from yolort.cli.terminal import print_error
-from yolort.console import log, printable, progress
-from yolort.errors import YolortError
-from yolort.files import refuse_url, writing
+from yolort.common.console import log, printable, progress
+from yolort.common.errors import YolortError
+from yolort.common.files import refuse_url, writing
 
 if TYPE_CHECKING:
     from yolort.video.result import Result
     from yolort.video.sources import Source
 
 _INTERRUPTED = 130
+_OWN = "the model's own"
 _REFRESH_SECONDS = 0.2
 
 
@@ -32,14 +33,19 @@ def command(
     sources: Annotated[
         list[str], typer.Argument(help="Images, videos, folders, globs, URLs or camera numbers.", show_default=False)
     ],
-    conf: Annotated[float, typer.Option(help="The score that a detection must pass.")] = 0.25,
-    iou: Annotated[float, typer.Option(help="The overlap above which a box suppresses a lesser one.")] = 0.45,
+    conf: Annotated[float | None, typer.Option(help="The score that a detection must pass.", show_default=_OWN)] = None,
+    iou: Annotated[
+        float | None, typer.Option(help="The overlap above which a box suppresses a lesser one.", show_default=_OWN)
+    ] = None,
     max_det: Annotated[int | None, typer.Option(help="The most detections a frame.", show_default="1000")] = None,
     classes: Annotated[
         list[str] | None, typer.Option(help="Keep only these names or ids, separated by commas.", show_default="all")
     ] = None,
     agnostic: Annotated[bool, typer.Option("--agnostic", help="Let different classes suppress each other.")] = False,
-    best_class: Annotated[bool, typer.Option("--best-class", help="Report only the best class of a box.")] = False,
+    best_class: Annotated[
+        bool | None,
+        typer.Option("--best-class/--every-class", help="Which classes of a box to report.", show_default=_OWN),
+    ] = None,
     tree_conf: Annotated[float, typer.Option(help="With a class tree: descend while a class is this likely.")] = 0.5,
     subset: Annotated[
         str | None, typer.Option(help="With a class tree: score just these classes, or those of a .map file.")
@@ -61,7 +67,7 @@ def command(
     device: DeviceOption = None,
 ) -> None:
     """Find objects in images, videos and live streams."""
-    from yolort.runtime.detector import Detector
+    from yolort.detector import Detector
     from yolort.video.read import Reading
     from yolort.video.save import Saver
     from yolort.video.signals import terminate_as_interrupt
@@ -82,8 +88,9 @@ def command(
 
     with contextlib.ExitStack() as stack:
         detector = stack.enter_context(Detector(plan, device=device, threads=threads))
-        options: dict[str, Any] = {"conf": conf, "iou": iou, "agnostic": agnostic, "multi_label": not best_class}
-        options |= {"tree_conf": tree_conf} | ({} if max_det is None else {"max_det": max_det})
+        given = {"conf": conf, "iou": iou, "agnostic": agnostic, "tree_conf": tree_conf, "max_det": max_det}
+        given["multi_label"] = None if best_class is None else not best_class
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         if classes:
             options["classes"] = _class_keys(classes, detector.names)
         if subset:

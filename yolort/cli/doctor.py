@@ -16,9 +16,9 @@ class Finding(NamedTuple):
 
 def findings() -> list[Finding]:
     from yolort import _C
-    from yolort.runtime import devices
-    from yolort.runtime.gpu import tensorrt
-    from yolort.runtime.installation import reinstall_command, version_of
+    from yolort.backends.tensorrt import libraries as tensorrt
+    from yolort.core import devices
+    from yolort.core.installation import reinstall_command, version_of
 
     def finding(name: str, detail: str, obstacle: devices.Obstacle | None) -> Finding:
         return Finding(name, False, *obstacle) if obstacle else Finding(name, True, detail)
@@ -52,7 +52,7 @@ def _plugins(tensorrt: str | None, reinstall: str) -> Finding:
 
 def command(json_file: JsonOption = None) -> None:
     """Say what was built, what is available, and how to get what is missing."""
-    from yolort.compiler.choose import choose_backend
+    from yolort.backends.table import choose_backend
 
     check_json_file(json_file)
     found = [one._replace(remedy="") if one.available else one for one in findings()]
@@ -61,5 +61,5 @@ def command(json_file: JsonOption = None) -> None:
     for finding in found:
         rows.append((finding.name, "yes" if finding.available else "no", finding.detail))
         rows += [("", "", f"to get it: {finding.remedy}")] if finding.remedy else []
-    text = f"{table(rows)}\n\n`yolort build` picks the {choice.backend} backend, {choice.reason}."
-    report(json_file, {"checks": [finding._asdict() for finding in found], "backend": choice.backend}, text)
+    text = f"{table(rows)}\n\n`yolort build` picks the {choice.backend.name} backend, {choice.reason}."
+    report(json_file, {"checks": [finding._asdict() for finding in found], "backend": choice.backend.name}, text)

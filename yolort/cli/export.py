@@ -16,8 +16,8 @@ from yolort.cli.common import (
     refuse_overwrite,
     report,
 )
-from yolort.console import printable
-from yolort.errors import YolortError
+from yolort.common.console import printable
+from yolort.common.errors import YolortError
 
 
 def command(
@@ -40,11 +40,11 @@ def command(
     json_file: JsonOption = None,
 ) -> None:
     """Write a model as ONNX or Darknet files, or a TensorRT plan as a Triton model folder."""
-    from yolort.compiler.build import named_or_newest, prepare
+    from yolort.core.settings import Settings
     from yolort.export.darknet_files import darknet_paths, export_darknet
     from yolort.export.onnx_file import export_onnx
     from yolort.export.triton import export_triton, triton_paths
-    from yolort.ops.settings import Settings
+    from yolort.models.source import named_or_newest, prepare
 
     kind = "triton" if triton else output.suffix.lower()
     if kind not in ("triton", ".onnx", ".cfg"):

@@ -4,18 +4,18 @@ import contextlib
 import textwrap
 
 from yolort.cli.common import JsonOption, PlanArgument, check_json_file, report, table
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
 
 
 def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     """Say what a plan holds, what it was built for, and whether it runs here."""
+    from yolort.backends.table import why_it_cannot_run
     from yolort.compiler.record import describe_int8, describe_verification
-    from yolort.runtime.engine import why_it_cannot_run
-    from yolort.runtime.plan import read_plan, read_record
+    from yolort.core.plan import read_plan, read_record
 
     check_json_file(json_file, plan, f"{plan}.json")
     loaded = read_plan(plan)
-    description, spec = loaded.description, loaded.description.spec
+    info, spec = loaded.info, loaded.info.spec
     record, verified = {}, "not known: the plan's record is not beside it"
     with contextlib.suppress(YolortError):
         record = {key: value for key, value in read_record(plan).items() if key in ("verification", "int8")}
@@ -23,13 +23,13 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     checks = describe_verification(record["verification"]) if record.get("verification") else [("verified", verified)]
     checks += [("int8", describe_int8(record["int8"]))] if "int8" in record else []
     obstacle = why_it_cannot_run(loaded)
-    heads = zip(spec.heads, description.head_shapes, strict=True)
+    heads = zip(spec.heads, info.head_shapes, strict=True)
     rows = [
-        ("backend", description.backend + (", with decode and NMS in the engine" if description.plugins else "")),
-        ("precision", description.precision),
-        ("built for", " ".join(value for key, value in description.built_for.items() if key != "capability")),
-        ("built", description.built),
-        ("input", f"{spec.size[0]}x{spec.size[1]}, {spec.resize}, batch {description.batch}"),
+        ("backend", info.backend + (", with decode and NMS in the engine" if info.plugins else "")),
+        ("precision", info.precision),
+        ("built for", " ".join(value for key, value in info.built_for.items() if key != "capability")),
+        ("built", info.built),
+        ("input", f"{spec.size[0]}x{spec.size[1]}, {spec.resize}, batch {info.batch}"),
         ("heads", ", ".join(f"{head.kind} {columns}x{rows}x{len(head.anchors)}" for head, (_, rows, columns) in heads)),
         ("NMS", f"DIoU, beta {spec.diou_beta}" if spec.diou_beta else "IoU"),
         (
@@ -38,6 +38,6 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
         ),
         *checks,
         ("runs here", f"no: {obstacle}" if obstacle else "yes"),
-        ("rebuild", description.command),
+        ("rebuild", info.command),
     ]
-    report(json_file, description.to_json() | record | {"cannot_run_here": obstacle}, table(rows))
+    report(json_file, info.to_json() | record | {"cannot_run_here": obstacle}, table(rows))

@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 from typer.core import TyperGroup
 
-from yolort import urls
-from yolort.console import log, printable
-from yolort.files import refuse_url, writing
+from yolort.common import urls
+from yolort.common.console import log, printable
+from yolort.common.files import refuse_url, writing
 
 
 def _safe(text: str) -> str:

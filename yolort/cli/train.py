@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from yolort.cli.common import DeviceOption, JsonOption, check_json_file, report
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
 
 _DETECTOR = "{best}: AP {ap:.3f}, AP50 {ap50:.3f} on the validation images."
 _AFTER_DETECTOR = "Next: yolort build engine.plan --model {best}"
@@ -65,7 +65,7 @@ def command(
     """Train a detector on labelled images, or a classifier (--model darknet19) to start one from."""
     started = time.monotonic()  # importing torch counts towards --minutes
     from yolort.training.allocator import keep_freed_memory
-    from yolort.training.train import Request, fulfil
+    from yolort.training.train import Request, run_training
 
     check_json_file(json_file, data, model, weights, tree, tree_map)
     named = {"epochs": epochs, "minutes": minutes, "batch": batch, "lr": lr, "loss": loss, "freeze": freeze}
@@ -73,7 +73,7 @@ def command(
     settings = dict(map(_setting, changes or [])) | {name: value for name, value in named.items() if value is not None}
     request = Request(data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images)
     keep_freed_memory()
-    run = fulfil(replace(request, threads=threads), started)
+    run = run_training(replace(request, threads=threads), started)
     if run.scores:
         scores, after = (_DETECTOR, _AFTER_DETECTOR) if "ap" in run.scores else (_CLASSIFIER, _AFTER_CLASSIFIER)
         text = f"{scores}\n{after if run.learned else _AFTER_NOTHING}"

@@ -19,7 +19,7 @@ def command(
         typer.Option(help="train, val, test, all, or held-out.", show_default="val, less any trained-on image"),
     ] = None,
     conf: Annotated[float, typer.Option(help="Keep detections above this score.")] = 0.005,
-    iou: Annotated[float, typer.Option(help="The NMS threshold.")] = 0.45,
+    iou: Annotated[float | None, typer.Option(help="The NMS threshold.", show_default="0.45")] = None,
     max_det: Annotated[int | None, typer.Option(help="The most detections an image.", show_default="1000")] = None,
     curves: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw precision-recall curves.")] = None,
     loss: Annotated[bool, typer.Option("--loss", help="List the images with the highest loss.")] = False,

@@ -2,25 +2,26 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from yolort.compiler.samples import picture_paths, spread
-from yolort.console import log, progress
+from yolort.common.console import log, progress
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath
+from yolort.compiler.samples import image_paths, spread
+from yolort.core.detections import Detections
+from yolort.core.frame import Frame, as_frame
+from yolort.core.spec import Spec
 from yolort.data.dataset import NoLabelsError, open_dataset
 from yolort.data.split import Sample
-from yolort.errors import YolortError
 from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.classes import NoSharedClassError, match_classes
-from yolort.files import StrPath
 from yolort.images import image_size
-from yolort.ops.frames import Frame, as_frame
-from yolort.runtime.engine import Found
-from yolort.spec import Spec
 
-Detect: TypeAlias = Callable[[Frame], Sequence[np.ndarray]]
+Detect: TypeAlias = Callable[[Frame], Detections]
 Scores: TypeAlias = dict[str, float]  # "ap" and "ap50", in points
 
 _LEAST_IMAGES, _MOST_IMAGES, _RANGE_IMAGES = 8, 600, 100
@@ -39,8 +40,8 @@ class AccuracyCheck:
             samples, self._of_model, self.labelled = spread(matched.samples, _MOST_IMAGES), matched.of_model, True
         except (NoLabelsError, NoSharedClassError):
             log.info("%s has no labels of the model's classes, so int8 is scored against the float model.", data)
-            nothing = np.zeros((0, 4)), np.zeros(0), np.zeros(0)
-            samples, self.labelled = [_labelled(path, *nothing) for path in picture_paths(data, _MOST_IMAGES)], False
+            nothing = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0))
+            samples, self.labelled = [_labelled(path, nothing) for path in image_paths(data, _MOST_IMAGES)], False
         if len(samples) < _LEAST_IMAGES:
             raise YolortError(
                 f"{data}: has {len(samples)} images. int8 needs {_LEAST_IMAGES}, and a few hundred is better."
@@ -55,7 +56,7 @@ class AccuracyCheck:
     def baseline(self, detect: Detect) -> dict[str, Scores]:
         """The float model's scores. Without labels, its detections become the labels first."""
         if not self.labelled:
-            self.held_back = [_labelled(one.image, *detect(as_frame(one.image))) for one in self.held_back]
+            self.held_back = [_labelled(one.image, detect(as_frame(one.image))) for one in self.held_back]
         if not (scores := self.score_all(detect))["choosing"]["ap50"]:
             raise YolortError("the float model finds nothing right in the calibration images. Use images like its own.")
         return scores
@@ -69,21 +70,21 @@ class AccuracyCheck:
         samples = self.held_back[self._parts["choosing"]]
         return {"choosing": _scores(samples, self._detect(detect, samples))}
 
-    def _detect(self, detect: Detect, samples: Sequence[Sample]) -> list[Found]:
+    def _detect(self, detect: Detect, samples: Sequence[Sample]) -> list[Detections]:
         with progress() as bar:
             found = [detect(as_frame(sample.image)) for sample in bar.track(samples, description="measuring")]
-        return [Found(xyxy, score, self._of_model[k]) for xyxy, score, k in found]
+        return [replace(one, class_id=self._of_model[one.class_id]) for one in found]
 
 
-def _scores(samples: Sequence[Sample], found: Sequence[Found]) -> Scores:
+def _scores(samples: Sequence[Sample], found: Sequence[Detections]) -> Scores:
     scores = average_precision(samples, found)
     return {name: 100 * scores[name] for name in ("ap", "ap50")}
 
 
-def _labelled(image: Path, xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray) -> Sample:
+def _labelled(image: Path, found: Detections) -> Sample:
     """Detections as labels. The doubtful ones count neither for nor against."""
-    kept = confidence > _SURE / 2
-    xyxy, doubtful = xyxy[kept].astype(np.float64), confidence[kept] <= _SURE
+    kept = found[found.confidence > _SURE / 2]
+    xyxy, doubtful = kept.xyxy.astype(np.float64), kept.confidence <= _SURE
     area = (xyxy[:, 2:] - xyxy[:, :2]).prod(1)
     no_crowd = np.zeros(len(xyxy), bool)
-    return Sample(image, image_size(image), xyxy, class_id[kept].astype(np.int64), doubtful, no_crowd, area)
+    return Sample(image, image_size(image), xyxy, kept.class_id.astype(np.int64), doubtful, no_crowd, area)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolort.compiler.expectation import PARTS, Sample
+from yolort.compiler.expectation import FIRST_CLASS, PARTS, Sample
 
 # Each precision's rounding, as a share of bf16's. fp32's is 2^-16, but there the order of the sums counts for more.
 ROUNDING = {"bf16": 1.0, "fp16": 2.0**-3, "fp32": 2.0**-8}
@@ -38,11 +38,11 @@ def _rms(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.nd
 def compare(
     samples: Sequence[Sample], found: Sequence[np.ndarray], best: Sequence[int], precision: str
 ) -> dict[str, Agreement]:
-    """The agreement of each of `PARTS`, over all pictures together.
+    """The agreement of each of `PARTS`, over all images together.
 
     Args:
-        found: for each picture, the engine's features at its sample's boxes and columns.
-        best: for each picture, how many of its sample's boxes are the model's best.
+        found: for each image, the engine's features at its sample's boxes and columns.
+        best: for each image, how many of its sample's boxes are the model's best.
     """
     values, engine = np.concatenate([sample.values for sample in samples]), np.concatenate(found)
     noise = ROUNDING[precision] * np.concatenate([sample.noise for sample in samples], axis=1)
@@ -51,7 +51,13 @@ def compare(
     by_anchor = {int(anchor): np.flatnonzero((anchors == anchor) & ~is_best) for anchor in np.unique(anchors[~is_best])}
     return {
         part: _compare_part(
-            part, values[:, at], engine[:, at], noise[:, :, at], is_best, by_anchor, samples[0].columns[at]
+            part,
+            values[:, at],
+            engine[:, at],
+            noise[:, :, at],
+            is_best,
+            by_anchor,
+            samples[0].columns[at] - FIRST_CLASS,
         )
         for part, at in PARTS.items()
     }
@@ -64,7 +70,7 @@ def _compare_part(
     noise: np.ndarray,
     is_best: np.ndarray,
     by_anchor: dict[int, np.ndarray],
-    columns: np.ndarray,
+    classes: np.ndarray,
 ) -> Agreement:
     error, anchors, groups = engine - values, list(by_anchor), list(by_anchor.values())
     floor = 2e-6 * (1 + _rms(values))  # of fp32's own, for an output that no rounding reaches
@@ -81,13 +87,13 @@ def _compare_part(
     def worst(ratios: np.ndarray) -> tuple[tuple[int, ...], str]:
         at = tuple(map(int, np.unravel_index(ratios.argmax(), ratios.shape)))
         names = {"centre": ["centre x", "centre y"], "size": ["log width", "log height"], "objectness": [part]}
-        return at, f"anchor {anchors[at[0]]}'s {names[part][at[1]] if part in names else f'class {columns[at[1]] - 5}'}"
+        return at, f"anchor {anchors[at[0]]}'s {names[part][at[1]] if part in names else f'class {classes[at[1]]}'}"
 
     fault = None
     if not np.isfinite(error).all():
         fault = f"its {part} outputs hold NaN or infinity"
     elif part == "class" and (swap := _swapped(values, engine, groups, size / expected)):
-        fault = f"anchor {anchors[swap[0]]}'s class {columns[swap[1]] - 5} holds class {columns[swap[2]] - 5}'s values"
+        fault = f"anchor {anchors[swap[0]]}'s class {classes[swap[1]]} holds class {classes[swap[2]]}'s values"
     elif (abs(bias) > most_bias).any():
         at, name = worst(abs(bias) / most_bias)
         fault = f"{name} is off by {bias[at]:+.2g} on average, and rounding explains {most_bias[at]:.2g} at most"

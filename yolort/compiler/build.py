@@ -1,36 +1,32 @@
 """From a model to a plan that has proved itself."""
 
 import contextlib
-import copy
+import datetime
 import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from yolort.compiler.choose import choose_backend, choose_precisions
+import yolort
+from yolort.backends.table import choose_backend, choose_precisions, open_engine, why_it_cannot_run
+from yolort.common.console import log
+from yolort.common.errors import VerificationError, YolortError
+from yolort.common.files import StrPath
 from yolort.compiler.expectation import expect
-from yolort.compiler.plans import built_for, compile_plan
-from yolort.compiler.rounding import torch_reference
-from yolort.compiler.samples import picture_paths
-from yolort.compiler.to_onnx import to_onnx
+from yolort.compiler.samples import image_paths
 from yolort.compiler.verify import summary, verify_engine
-from yolort.console import log
-from yolort.errors import VerificationError, YolortError
-from yolort.files import StrPath
-from yolort.images import builtin_pictures
-from yolort.models.load import Names, load_model
+from yolort.core.devices import DeviceName
+from yolort.core.plan import Plan, PlanInfo, check_replaceable
+from yolort.core.preprocessing import Resize
+from yolort.core.settings import Settings
+from yolort.core.spec import Size
+from yolort.images import builtin_images
+from yolort.models.load import Names
 from yolort.models.model import Model
-from yolort.models.runs import newest_checkpoint
-from yolort.ops.settings import Settings
-from yolort.runtime.devices import DeviceName
-from yolort.runtime.engine import open_engine, why_it_cannot_run
-from yolort.runtime.plan import Description, Plan, check_replaceable
-from yolort.spec import Resize, Size
+from yolort.models.source import load_source, named_or_newest
 
 MAX_DET = Settings.max_det
-_VERIFIED_PICTURES = 32
+_VERIFIED_IMAGES = 32
 
 
 def build(
@@ -73,7 +69,7 @@ def build(
         raise YolortError("int8 needs images to find its ranges. Pass --precision int8 and --calibration together.")
     if not 0 <= budget <= 100:
         raise YolortError(f"the budget is {budget}. Give the points of AP that int8 may lose, from 0 to 100.")
-    pictures = builtin_pictures() + (picture_paths(verify_on, _VERIFIED_PICTURES) if verify_on else [])
+    images = builtin_images() + (image_paths(verify_on, _VERIFIED_IMAGES) if verify_on else [])
     model = named_or_newest(model, weights)
     given: dict[str, Any] = {
         "model": model,
@@ -87,37 +83,31 @@ def build(
         "batch": batch if batch != 1 else None,
         "max-det": max_det if max_det != MAX_DET else None,
     }
-    model = prepare(model, weights, names, size, resize)
-    spec = model.spec
-    described = Description(
-        spec,
-        choice.backend,
-        "fp32",
-        batch,
-        max_det,
-        model.head_shapes(),
-        built_for(choice),
-        command=_command(path, given),
+    source = load_source(model, weights, names, size, resize)
+    spec, record = source.spec, dict[str, Any]()
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+    info = PlanInfo(
+        spec, choice.backend.name, "fp32", batch, max_det, source.head_shapes, command=_command(path, given)
     )
-    log.info("Backend: %s, %s", choice.backend, choice.reason)
+    info = replace(info, built=f"{now} by yolort {yolort.__version__}")
+    log.info("Backend: %s, %s", choice.backend.name, choice.reason)
     log.info("Input: %dx%d, %s; %d classes", *spec.size, spec.resize, spec.classes)
-    expectations = [expect(torch_reference(model), spec, picture) for picture in pictures]
-    graph, record = to_onnx(model), dict[str, Any]()
+    expectations = [expect(source.reference, spec, image) for image in images]
 
     def verified(built: Plan) -> dict[str, Any] | None:
         """None where the engine cannot run on this machine."""
         if why_it_cannot_run(built, device):
             return None
         with contextlib.closing(open_engine(built, device)) as engine:
-            if engine.precision != (wanted := built.description.precision):
+            if engine.precision != (wanted := built.info.precision):
                 log.warning("This processor has no %s, so here the plan runs in %s.", wanted, engine.precision)
-            return verify_engine(engine, built.description, pictures, expectations)
+            return verify_engine(engine, built.info, images, expectations)
 
     try:
         # int8 is measured against the float engine, so that one is verified first.
         floats = precisions if calibration is None else choose_precisions(None, choice.backend)
         for attempt in floats:
-            built = compile_plan(path, graph, replace(described, precision=attempt), choice)
+            built = choice.backend.compile(path, source.graph, replace(info, precision=attempt), choice.gpu)
             try:
                 record["verification"] = verified(built)
                 break
@@ -128,7 +118,7 @@ def build(
         if calibration is not None:
             from yolort.compiler.int8 import build_int8
 
-            built, record["int8"] = build_int8(built, graph, choice, calibration, budget)
+            built, record["int8"] = build_int8(built, source.graph, choice, calibration, budget)
             record["verification"] = verified(built)
     except VerificationError as error:
         raise VerificationError(f"{path}: not written: {error}", error.stage) from None
@@ -137,41 +127,9 @@ def build(
     else:
         reason = why_it_cannot_run(built, device)
         log.warning("NOT VERIFIED: %s. Run `yolort verify %s` where it will be used.", reason, shlex.quote(path.name))
-    recorded = zip(builtin_pictures(), expectations, strict=False)
-    built.write(record | {"reference": {picture.name: expectation.to_json() for picture, expectation in recorded}})
-    return {"plan": str(path), "description": built.description.to_json(), **record}
-
-
-def named_or_newest(model: Model | StrPath | None, weights: StrPath | None) -> Model | StrPath | None:
-    if model is None and weights is None:
-        log.info("Model: %s, of the newest run", model := newest_checkpoint())
-    return model
-
-
-def prepare(
-    model: Model | StrPath | None,
-    weights: StrPath | None,
-    names: Names | None,
-    size: Size | None,
-    resize: Resize | None,
-    classifier: bool = False,
-) -> Model:
-    """A detector on the CPU, in fp32 and eval mode. A caller's own `Model` is left as it is."""
-    if isinstance(model, Model):
-        if weights is not None or names is not None:
-            raise YolortError("a Model has its own weights and names. Leave those arguments out.")
-        ready = copy.deepcopy(model).to("cpu", torch.float32).eval().with_input(size, resize)
-    elif isinstance(model, torch.nn.Module):
-        raise YolortError(
-            "a module does not say what its outputs mean. Wrap it: yolort.Model(module, yolort.Spec(...))."
-        )
-    else:
-        ready = load_model(model, weights, names=names, size=size, resize=resize)
-    if not ready.spec.heads and not classifier:
-        raise YolortError(
-            "this model is a classifier. Start a detector from it: yolort train DATA --model yolov2 --weights ..."
-        )
-    return ready
+    recorded = zip(builtin_images(), expectations, strict=False)
+    built.write(record | {"reference": {image.name: expectation.to_json() for image, expectation in recorded}})
+    return {"plan": str(path), "description": built.info.to_json(), **record}
 
 
 def _command(path: Path, given: dict[str, Any]) -> str:

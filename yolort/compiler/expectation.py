@@ -1,45 +1,29 @@
-"""What a model gives for one picture, and how far rounding alone moves that. Engines are judged against both."""
+"""What a model gives for one image, and how far rounding alone moves that. Engines are judged against both."""
 
 import base64
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from yolort import reference
-from yolort.errors import VerificationError
-from yolort.files import StrPath
-from yolort.ops.frames import as_frame
-from yolort.ops.settings import Settings
-from yolort.reference.decode import predictions
-from yolort.spec import Spec
+from yolort.common.errors import VerificationError
+from yolort.common.files import StrPath
+from yolort.core import reference
+from yolort.core.frame import as_frame
+from yolort.core.reference.decode import predictions
+from yolort.core.reference.network import Reference, Rounding
+from yolort.core.settings import Settings
+from yolort.core.spec import Spec
 
-BOXES_A_PICTURE = 50
+BOXES_AN_IMAGE = 50
 ROUNDED_RUNS = 2
-# The columns of `features`.
-PARTS = {"centre": slice(0, 2), "size": slice(2, 4), "objectness": slice(4, 5), "class": slice(5, None)}
-_BUILD_VALUES = 2_000_000  # the most that are kept for each picture during a build
+# The columns of `features`, whatever the kind of head.
+FIRST_CLASS = 5
+PARTS = {"centre": slice(0, 2), "size": slice(2, 4), "objectness": slice(4, 5), "class": slice(FIRST_CLASS, None)}
+_USUAL_CELL = np.array([16.0, 16.0])  # for decoded boxes, which have no grid
+_BUILD_VALUES = 2_000_000  # the most that are kept for each image during a build
 _RECORD_BOXES, _RECORD_CLASSES = 16, 100  # what the record keeps of each anchor, and of each box
-
-
-class Rounding:
-    """One way in which bf16 might round a network. A value is scaled, rounded to bf16 and scaled back.
-
-    The scales differ from seed to seed, and so do the errors. They are the same for every picture, so a weight keeps
-    its error, as it does in an engine.
-    """
-
-    def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed)
-
-    def next_scale(self) -> float:
-        return self._random.uniform(1, 2)
-
-
-# The model, run by code that no backend shares: from one input, [3, height, width], to its heads in float32.
-Reference: TypeAlias = Callable[[np.ndarray, Rounding | None], Sequence[np.ndarray]]
 
 
 @np.errstate(all="ignore")
@@ -52,9 +36,16 @@ def features(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.nd
     for tensor, head in zip(heads, spec.heads, strict=True):
         predicted = predictions(tensor.astype(np.float64), head, spec.size)
         count, grid_rows, grid_columns = predicted.centre.shape[:3]
-        centre = predicted.centre * (grid_columns, grid_rows) / spec.size
-        columns = [centre, np.log(predicted.size + 0.01), predicted.objectness, predicted.classes]
-        rows.append(np.concatenate(columns, axis=-1, dtype=np.float32).reshape(-1, 5 + spec.classes))
+        cell = _USUAL_CELL if head.layout.coding == "corners" else np.divide(spec.size, (grid_columns, grid_rows))
+        # Distances and corners may give a size of zero or less, whose logarithm would magnify any error.
+        least = cell if head.layout.coding in ("distances", "corners") else 0.01
+        columns = [
+            predicted.centre / cell,
+            np.log(predicted.size.clip(0) + least),
+            predicted.objectness,
+            predicted.classes,
+        ]
+        rows.append(np.concatenate(columns, axis=-1, dtype=np.float32).reshape(-1, FIRST_CLASS + spec.classes))
         anchors.append(np.repeat(np.arange(first, first := first + count), grid_rows * grid_columns))
     return np.concatenate(rows), np.concatenate(anchors)
 
@@ -66,7 +57,7 @@ def _evenly(items: np.ndarray, most: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sample:
-    """Some of a picture's `features`: the best boxes first, then boxes of every anchor."""
+    """Some of an image's `features`: the best boxes first, then boxes of every anchor."""
 
     boxes: np.ndarray
     anchors: np.ndarray  # of each of those boxes
@@ -78,7 +69,7 @@ class Sample:
         others = np.arange(best, len(self.boxes))
         by_anchor = [others[self.anchors[best:] == anchor] for anchor in np.unique(self.anchors[best:])]
         rows = np.concatenate([np.arange(best), *(_evenly(rows, boxes_an_anchor) for rows in by_anchor)])
-        columns = np.concatenate([np.arange(5), _evenly(np.arange(5, len(self.columns)), classes)])
+        columns = np.concatenate([np.arange(FIRST_CLASS), _evenly(np.arange(FIRST_CLASS, len(self.columns)), classes)])
         values, noise = self.values[rows][:, columns], self.noise[:, rows][:, :, columns]
         return Sample(self.boxes[rows], self.anchors[rows], self.columns[columns], values, noise)
 
@@ -112,15 +103,15 @@ def all_scores(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.
     return reference.decode(heads, spec, Settings(0.0, tree_subset=bool(spec.tree)))
 
 
-def expect(model: Reference, spec: Spec, picture: StrPath) -> Expectation:
-    image, _ = reference.preprocess(as_frame(picture), spec.size, spec.resize)
+def expect(model: Reference, spec: Spec, image_path: StrPath) -> Expectation:
+    image, _ = reference.preprocess(as_frame(image_path), spec.size, spec.resize, spec.preprocessing)
     heads = model(image, None)
     boxes, scores = all_scores(heads, spec)
-    top = np.argsort(-scores.max(1), kind="stable")[:BOXES_A_PICTURE]
+    top = np.argsort(-scores.max(1), kind="stable")[:BOXES_AN_IMAGE]
     top = top[scores[top].max(1) > 0]
     if not len(top) or not all(np.isfinite(head).all() for head in heads):
         raise VerificationError(
-            f"{picture}: the model itself gives NaN, infinity or no box with any score for it, so no engine can be "
+            f"{image_path}: the model itself gives NaN, infinity or no box with any score for it, so no engine can be "
             "checked against it. Check the weights.",
             "model",
         )

@@ -2,30 +2,31 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import numpy as np
 import onnx
 import torch
 
 from yolort import ops
+from yolort.backends.backend import Choice
+from yolort.backends.table import open_engine, why_it_cannot_run
+from yolort.common.console import log, progress
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath
 from yolort.compiler.accuracy_check import AccuracyCheck, Detect, Scores
-from yolort.compiler.choose import Choice
-from yolort.compiler.plans import compile_plan
-from yolort.compiler.quantise import OPENVINO, TENSORRT, Quantiser
 from yolort.compiler.record import describe_int8
-from yolort.console import log, progress
-from yolort.errors import YolortError
-from yolort.evaluation.evaluate import CONF, IOU
-from yolort.files import StrPath
-from yolort.ops.frames import Frame, as_frame
-from yolort.runtime.engine import open_engine, why_it_cannot_run
-from yolort.runtime.latency import measure
-from yolort.runtime.onnx_ops import Program, check_supported
-from yolort.runtime.plan import Plan
-from yolort.spec import Spec
+from yolort.core.detections import Detections
+from yolort.core.frame import Frame, as_frame
+from yolort.core.plan import Plan
+from yolort.core.spec import Spec
+from yolort.core.timing import measure
+from yolort.evaluation.evaluate import CONF, scoring_iou
+from yolort.graph.in_torch.program import Program
+from yolort.graph.lowering import read_graph
+from yolort.graph.quantiser import Quantiser, Scheme
+from yolort.graph.support import check_supported
 
 _SENSITIVITY_IMAGES = 6
 _WORTH_IT = 1.1  # the speed-up below which int8 is said to be no faster
@@ -35,13 +36,14 @@ Scoring: TypeAlias = Callable[[Detect], dict[str, Scores]]
 
 def _in_torch(graph: onnx.ModelProto, spec: Spec, settings: ops.Settings, device: str) -> Detect:
     """The graph's arithmetic, Q/DQ included, with no engine built."""
-    program = Program(graph, device)
+    program = Program(read_graph(graph), device)
 
-    def detect(frame: Frame) -> Sequence[np.ndarray]:
-        images, geometry = ops.preprocess([frame], spec.size, spec.resize)
+    def detect(frame: Frame) -> Detections:
+        images, geometry = ops.preprocess([frame], spec.size, spec.resize, spec.preprocessing)
         with torch.no_grad():
             *found, counts = ops.nms(ops.decode(program.run(images.to(device)), spec, settings), geometry)
-        return [tensor[0, : int(counts[0])].numpy(force=True) for tensor in found]
+        xyxy, confidence, class_id = (tensor[0, : int(counts[0])].numpy(force=True) for tensor in found)
+        return Detections(xyxy, confidence, class_id)
 
     return detect
 
@@ -67,13 +69,13 @@ def build_int8(
         usual: the float plan of the same graph, which int8's speed is compared with.
     """
     check_supported(graph, "int8 calibration")
-    path, spec, on_cpu, device = usual.path, usual.description.spec, choice.backend == "cpu", choice.device
+    path, spec, backend, device = usual.path, usual.info.spec, choice.backend, choice.device
     runs_here = not why_it_cannot_run(usual, device if choice.gpu else None)
-    settings = ops.Settings(CONF, IOU, min(ops.Settings.max_det, usual.description.max_det))
+    settings = ops.Settings(CONF, scoring_iou(spec), min(ops.Settings.max_det, usual.info.max_det))
     check = AccuracyCheck(data, spec)
 
     def compiled(model: onnx.ModelProto, precision: str) -> Plan:
-        return compile_plan(path, model, replace(usual.description, precision=precision), choice)
+        return backend.compile(path, model, replace(usual.info, precision=precision, plugins=False), choice.gpu)
 
     def on_engine(plan: Plan, score: Scoring) -> dict[str, Scores]:
         with contextlib.closing(open_engine(plan, device)) as engine:
@@ -81,20 +83,20 @@ def build_int8(
 
     def assess(model: onnx.ModelProto, precision: str, score: Scoring) -> dict[str, Scores]:
         """TensorRT takes minutes to build, so its candidates are tried in torch and only the chosen one is built."""
-        if on_cpu:
+        if backend.compiles_quickly:
             return on_engine(compiled(model, precision), score)
         return score(_in_torch(model, spec, settings, device))
 
     baseline = assess(graph, "fp32", check.baseline)
-    quantiser = Quantiser(graph, OPENVINO if on_cpu else TENSORRT, device)
+    quantiser = Quantiser(graph, Scheme(backend.symmetric_int8, backend.largest_int8_weight), device)
     with progress() as bar:
         paths = bar.track(check.for_ranges, description="finding ranges")
-        quantiser.calibrate(ops.preprocess([image], spec.size, spec.resize)[0] for image in paths)
+        quantiser.calibrate(ops.preprocess([image], spec.size, spec.resize, spec.preprocessing)[0] for image in paths)
     total = len(quantiser.layers)
 
     @functools.cache
     def by_sensitivity() -> list[str]:
-        images, _ = ops.preprocess(check.for_ranges[:_SENSITIVITY_IMAGES], spec.size, spec.resize)
+        images, _ = ops.preprocess(check.for_ranges[:_SENSITIVITY_IMAGES], spec.size, spec.resize, spec.preprocessing)
         with progress() as bar:
             errors = quantiser.sensitivities(images, spec, bar.track(quantiser.layers, description="ranking layers"))
         return sorted(quantiser.layers, key=lambda layer: -errors[layer])

@@ -23,7 +23,7 @@ def describe_int8(record: dict[str, Any]) -> str:
 
 def describe_verification(report: dict[str, Any]) -> list[tuple[str, str]]:
     """Rows for a table."""
-    rows = [("verified", "when built, in {precision}, on {pictures} pictures".format(**report))]
+    rows = [("verified", "when built, in {precision}, on {pictures} images".format(**report))]
     rows.append(("  best boxes", "{agreeing} of {boxes} agree, with a mean IoU of {mean_iou:.4f}".format(**report)))
     for part, figures in report.get("outputs", {}).items():
         text = "error {error:.2g}, where rounding alone gives {rounding:.2g}; bias {bias:+.1g}".format(**figures)

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, reading
 from yolort.data.dataset import open_dataset
 from yolort.data.paths import data_files
-from yolort.errors import YolortError
-from yolort.files import StrPath, reading
 from yolort.images import is_image
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def picture_paths(data: StrPath, most: int) -> list[Path]:
+def image_paths(data: StrPath, most: int) -> list[Path]:
     """From an image, a folder of images at any depth, or a dataset's file."""
     path = Path(data)
     with reading(path):

@@ -7,20 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolort import reference
+from yolort.backends.table import open_engine
+from yolort.common.console import log
+from yolort.common.errors import VerificationError, YolortError
+from yolort.common.files import StrPath
 from yolort.compiler import agreement
 from yolort.compiler.expectation import Expectation, all_scores, features
-from yolort.console import log
-from yolort.errors import VerificationError, YolortError
-from yolort.files import StrPath
-from yolort.images import builtin_pictures
-from yolort.ops.frames import as_frame
-from yolort.ops.settings import Settings
-from yolort.reference.nms import box_iou, clip, to_source
-from yolort.runtime.devices import DeviceName
-from yolort.runtime.engine import Engine, Trace, open_engine
-from yolort.runtime.plan import Description, read_plan, read_record, record_path
-from yolort.spec import Spec
+from yolort.core import reference
+from yolort.core.devices import DeviceName
+from yolort.core.frame import as_frame
+from yolort.core.interfaces import Engine, Trace
+from yolort.core.plan import PlanInfo, read_plan, read_record, record_path
+from yolort.core.reference.nms import box_iou, clip, to_source
+from yolort.core.settings import Settings
+from yolort.core.spec import Spec
+from yolort.images import builtin_images
 
 _INPUT_TOLERANCE = 2e-3  # half a grey level
 _ROUNDING = 1e-4  # between two fp32 computations of one score
@@ -52,7 +53,7 @@ def _corner_error(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _check_every_box(trace: Trace, spec: Spec) -> None:
-    """Decode of boxes that no picture detects, so that a fault in one anchor shows whichever anchor it is."""
+    """Decode of boxes that no image detects, so that a fault in one anchor shows whichever anchor it is."""
     if trace.decoded is None:
         return
     wanted, _ = reference.decode(trace.heads, spec, Settings(1.0))
@@ -66,7 +67,7 @@ def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settin
     """The engine's boxes against the reference ops on the engine's own heads, so that no precision is in the way."""
     assert isinstance(settings.conf, float)
     boxes, scores = reference.decode(trace.heads, spec, replace(settings, conf=settings.conf * (1 - _ROUNDING)))
-    xyxy, confidence, class_id = trace.found
+    xyxy, confidence, class_id = trace.found.xyxy, trace.found.confidence, trace.found.class_id
     in_source, ordered = clip(to_source(boxes, geometry), geometry), scores.copy()
     for box, score, label in zip(xyxy, confidence, class_id.tolist(), strict=True):
         passing = np.flatnonzero(scores[:, label % spec.classes])
@@ -87,7 +88,7 @@ def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settin
 
 
 class _Run:
-    """Gathers what the engine gives, picture by picture, and judges the network on all of them together."""
+    """Gathers what the engine gives, image by image, and judges the network on all of them together."""
 
     def __init__(self, spec: Spec, precision: str, expectations: Sequence[Expectation]) -> None:
         self._spec, self._precision, self._expectations = spec, precision, expectations
@@ -97,7 +98,8 @@ class _Run:
 
     def add(self, trace: Trace, image: np.ndarray) -> None:
         expectation = self._expectations[len(self._boxes)]
-        error = float(np.abs(trace.input - image).max())
+        gain = np.reshape(self._spec.preprocessing.fields(self._spec.resize).gain, (3, 1, 1))
+        error = float(np.abs((trace.input - image) / gain).max())
         if not error <= _INPUT_TOLERANCE:
             raise _Difference("preprocess", f"a pixel of its input is off by {error:.3g} of 1")
         self._input_error = max(self._input_error, error)
@@ -122,8 +124,8 @@ class _Run:
         found, wanted = np.concatenate(self._boxes), np.concatenate([one.best[:, 2:] for one in self._expectations])
         tolerance, score_error = TOLERANCES[self._precision], np.abs(found[:, 0] - wanted[:, 0])
         agree = (score_error <= tolerance.score) & (_corner_error(found[:, 1:], wanted[:, 1:]) <= tolerance.corners)
-        worst_picture = min(picture.mean() for picture in np.split(agree, np.cumsum(counts)[:-1]))
-        if agree.mean() < tolerance.share or worst_picture < 2 * tolerance.share - 1:
+        worst_image = min(image.mean() for image in np.split(agree, np.cumsum(counts)[:-1]))
+        if agree.mean() < tolerance.share or worst_image < 2 * tolerance.share - 1:
             raise _Difference("network", f"only {agree.sum()} of the model's {len(agree)} best boxes agree")
         return report | {
             "score_error": float(score_error.max()),
@@ -134,22 +136,22 @@ class _Run:
 
 
 def verify_engine(
-    engine: Engine, description: Description, pictures: Sequence[StrPath], expectations: Sequence[Expectation]
+    engine: Engine, info: PlanInfo, images: Sequence[StrPath], expectations: Sequence[Expectation]
 ) -> dict[str, Any]:
     """The agreement that was measured. Raises `VerificationError` at the first stage that differs."""
-    spec, run = description.spec, _Run(description.spec, engine.precision, expectations)
-    group, detections, where = max(description.batch, 3), 0, ""
+    spec, run = info.spec, _Run(info.spec, engine.precision, expectations)
+    group, detections, where = max(info.batch, 3), 0, ""
     later: tuple[str, _Difference] | None = None  # a fault after the network, which may come from one in it
     try:
-        for start in range(0, len(pictures), group):
-            paths, wanted = pictures[start : start + group], expectations[start : start + group]
+        for start in range(0, len(images), group):
+            paths, wanted = images[start : start + group], expectations[start : start + group]
             frames = [as_frame(path) for path in paths]
-            # Low enough that every picture has boxes: two empty lists prove nothing.
+            # Low enough that every image has boxes: two empty lists prove nothing.
             conf = min(0.25, *(0.5 * float(one.best[-1, 2]) for one in wanted))
-            settings = Settings(conf, max_det=min(100, description.max_det))
+            settings = Settings(conf, max_det=min(100, info.max_det))
             for path, frame, trace in zip(paths, frames, engine.trace(frames, settings), strict=True):
                 where = f"on {path}, "
-                image, geometry = reference.preprocess(frame, spec.size, spec.resize)
+                image, geometry = reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing)
                 run.add(trace, image)
                 detections += len(trace.found.xyxy)
                 try:
@@ -159,13 +161,13 @@ def verify_engine(
         where = ""
         report = run.judge_network()
         # With no threshold, and at batch 1, for which an engine may have other kernels.
-        (alone,) = engine.trace([as_frame(pictures[0])], Settings(0.0, max_det=1, multi_label=False))
+        (alone,) = engine.trace([as_frame(images[0])], Settings(0.0, max_det=1, multi_label=False))
         _check_every_box(alone, spec)
-        if description.batch > 1:
+        if info.batch > 1:
             single = _Run(spec, engine.precision, expectations[:3])
-            for frame in map(as_frame, pictures[:3]):
+            for frame in map(as_frame, images[:3]):
                 (trace,) = engine.trace([frame], Settings(max_det=1))
-                single.add(trace, reference.preprocess(frame, spec.size, spec.resize)[0])
+                single.add(trace, reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing)[0])
             where = "at batch 1, "
             single.judge_network()
         if later:
@@ -177,26 +179,32 @@ def verify_engine(
         remedy = "Build it with --precision fp32." if coarse else "Please report this as a fault in yolort."
         cause = f"the {engine.precision} engine differs from its model, first at {stage}: {where}{how}"
         raise VerificationError(f"{cause}. {remedy}", stage) from None
-    return {"pictures": len(pictures), "detections": detections, "precision": engine.precision, **report}
+    return {
+        "pictures": len(images),
+        "detections": detections,
+        "executor": engine.executor,
+        "precision": engine.precision,
+        **report,
+    }
 
 
 def summary(report: dict[str, Any]) -> str:
     closeness = "the same boxes as the model, to within rounding" if "outputs" in report else "the model's best boxes"
-    return f"Verified: on {report['pictures']} pictures, the {report['precision']} engine gives {closeness}."
+    return f"Verified: on {report['pictures']} images, the {report['precision']} engine gives {closeness}."
 
 
 def verify(plan: StrPath, device: DeviceName = None) -> dict[str, Any]:
     """Run a plan on this machine against the model's outputs in its record."""
-    loaded, pictures = read_plan(plan), builtin_pictures()
+    loaded, images = read_plan(plan), builtin_images()
     record = read_record(plan)
     try:
-        expectations = [Expectation.from_json(record["reference"][picture.name]) for picture in pictures]
+        expectations = [Expectation.from_json(record["reference"][image.name]) for image in images]
     except (KeyError, TypeError, ValueError) as error:
         raise YolortError(f"{record_path(plan)}: lacks its reference outputs. Build the plan again.") from error
     if not expectations[0].sample:
         log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
     with contextlib.closing(open_engine(loaded, device)) as engine:
         try:
-            return verify_engine(engine, loaded.description, pictures, expectations)
+            return verify_engine(engine, loaded.info, images, expectations)
         except VerificationError as error:
             raise VerificationError(f"{plan}: {error}", error.stage) from None

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from yolort.core.preprocessing import Resize, placement
 from yolort.data.split import Sample
-from yolort.ops.frames import placement
-from yolort.spec import Resize
 
 MOST_BOXES = 20_000  # more are sampled for the fit; the mean IoU is still taken over all
 _ITERATIONS = 60

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from yolort import limits
+from yolort.common import limits
+from yolort.common.files import read_lines, reading
 from yolort.data.paths import exists, folded, parts
-from yolort.files import read_lines, reading
 
 _CACHE = "darkmark_image_cache"
 _LOGS = {"resize": "resized.txt", "tiles": "tiles.txt", "zoom": "zoom.txt"}

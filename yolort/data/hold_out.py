@@ -5,9 +5,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from yolort.common.errors import YolortError
 from yolort.data.copies import darkmark_photos
 from yolort.data.split import Note, Split
-from yolort.errors import YolortError
 
 HELD_OUT = "held-out"
 HELD_OUT_SHARE = 0.15

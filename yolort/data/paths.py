@@ -8,13 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from yolort.common.files import files_under
+from yolort.common.runs import is_run_output
 from yolort.data.roles import role_of_path
-from yolort.files import files_under
 from yolort.images import is_image
-
-# What training writes that could pass for data, and the files that show a folder to be a run's.
-_RUN_PICTURES = ("batch.jpg", "predictions.jpg", "curves.png")
-_RUN_MARKS = ("last.safetensors", "best.safetensors", "metrics.csv")
 
 
 def folded(name: str) -> str:
@@ -29,11 +26,6 @@ def parts(written: str) -> list[str]:
 def exists(path: Path) -> bool:
     """False also for text that cannot be a path, where `Path.exists` would raise."""
     return os.path.exists(path)  # noqa: PTH110
-
-
-def is_run_output(path: Path) -> bool:
-    """Whether `yolort train` wrote this file. Runs land among the data when it is started there."""
-    return path.name in (*_RUN_PICTURES, "dataset.json") and any(exists(path.with_name(n)) for n in _RUN_MARKS)
 
 
 def data_files(root: Path, depth: int | None = None) -> Iterator[Path]:

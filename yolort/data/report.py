@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from yolort.console import log
+from yolort.common.console import log
 from yolort.data.dataset import Dataset
 from yolort.data.split import Split
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from yolort import limits
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.common.files import read_lines
 from yolort.data.paths import exists
-from yolort.errors import YolortError
-from yolort.files import read_lines
 from yolort.images import image_size
 
 ROUNDING = 0.5  # pixels; a box that leaves its image by less was only rounded when it was saved
@@ -25,7 +25,7 @@ class Sample:
     """One image and its N boxes.
 
     Attributes:
-        size: width and height of the upright picture.
+        size: width and height of the upright image.
         xyxy: float64 [N, 4] corners in pixels, inside the image.
         class_id: int64 [N], into the split's names.
         difficult: bool [N]. Trained on, but neither a hit nor a miss when scored.
@@ -90,7 +90,7 @@ class Split:
 
     Attributes:
         named: false where the names are only the class numbers.
-        boxed: false where each image has only a class. Its one box is then the whole picture.
+        boxed: false where each image has only a class. Its one box is then the whole image.
     """
 
     name: str
@@ -180,7 +180,7 @@ class Collector:
 
         Args:
             stated_size: the size at which the boxes are in pixels, unless they are in `fractions`.
-            upright: the boxes are known to be on the upright picture, even if the size was stated before turning it.
+            upright: the boxes are known to be on the upright image, even if the size was stated before turning it.
         """
         if self.only_listing:
             if exists(image):
@@ -199,7 +199,7 @@ class Collector:
         self._added.add(image)
         scale: tuple[float, float] = size if fractions else (1, 1)
         if stated_size and stated_size != size:
-            mismatch = "labelled at {}x{}, but the upright picture is {}x{}".format(*stated_size, *size)
+            mismatch = "labelled at {}x{}, but the upright image is {}x{}".format(*stated_size, *size)
             if stated_size != size[::-1]:
                 self.note(where, f"boxes scaled: {mismatch}")
                 scale = size[0] / stated_size[0], size[1] / stated_size[1]

@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from yolort.common.files import files_under, reading
+from yolort.common.runs import is_run_output
 from yolort.data.copies import is_darkmark_copy
-from yolort.data.names import is_names_file
-from yolort.data.paths import is_run_output
+from yolort.data.formats.names import is_names_file
 from yolort.data.split import Listing, Note
-from yolort.files import files_under, reading
 from yolort.images import is_image
 
 SNIFFED = 2**16  # the characters that tell what a file is
@@ -54,7 +54,7 @@ def _reason(file: Path) -> str | None:
     """None for a file that is neither an image nor labels."""
     suffix = file.suffix.lower()
     if is_image(file) and is_run_output(file):
-        return "a picture that a training run wrote"
+        return "an image that a training run wrote"
     if is_image(file):
         return "DarkMark's copy of a photo" if is_darkmark_copy(file) else "an image that no split lists or labels"
     if suffix in _OTHER_IMAGES or mimetypes.types_map.get(suffix, "").startswith("image/"):

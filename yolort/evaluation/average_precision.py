@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from yolort.common.errors import YolortError
+from yolort.core.detections import Detections
 from yolort.data.split import Sample
-from yolort.errors import YolortError
 from yolort.evaluation.curves import FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, curves_from_outcomes, overlaps
-from yolort.runtime.engine import Found
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 COCO_DETECTIONS = 100
 
 
-def average_precision(samples: Sequence[Sample], found: Sequence[Found]) -> dict[str, float]:
-    """COCO's "ap", "ap50" and "ap75", from 0 to 1, for one `Found` an image. Means are over the classes with boxes."""
+def average_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, float]:
+    """COCO's "ap", "ap50" and "ap75", from 0 to 1, for one result an image. Means are over the classes with boxes."""
     if all((sample.difficult | sample.crowd).all() for sample in samples):
         raise YolortError("the images have no box to score. Check their labels, and that they open.")
     most = scored_detections(samples, found)
@@ -25,13 +25,13 @@ def average_precision(samples: Sequence[Sample], found: Sequence[Found]) -> dict
     return {"ap": float(by_threshold.mean()), "ap50": float(by_threshold[0]), "ap75": float(by_threshold[5])}
 
 
-def scored_detections(samples: Sequence[Sample], found: Sequence[Found]) -> int:
+def scored_detections(samples: Sequence[Sample], found: Sequence[Detections]) -> int:
     """How many detections of a class count in an image. Data too dense for COCO's 100 could never score 1."""
     densest = max(int(np.bincount(sample.class_id).max(initial=0)) for sample in samples)
     return COCO_DETECTIONS if densest <= COCO_DETECTIONS else max(densest, *(len(one.xyxy) for one in found))
 
 
-def _coco_outcomes(sample: Sample, found: Found, most: int) -> np.ndarray:
+def _coco_outcomes(sample: Sample, found: Detections, most: int) -> np.ndarray:
     """[thresholds, detections]. From the most confident down, each detection takes its best box that is still free."""
     outcomes = np.full((len(IOU_THRESHOLDS), len(found.xyxy)), FALSE_POSITIVE, np.int8)
     order = np.argsort(-found.confidence, kind="stable")

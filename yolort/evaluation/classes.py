@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from yolort.console import log
+from yolort.common.console import log
+from yolort.common.errors import YolortError
 from yolort.data.split import Sample, Split
-from yolort.errors import YolortError
 
 # Darknet's COCO list uses VOC's words. "pottedplant" and "diningtable" differ only by a space.
 _SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from yolort.common.errors import YolortError
+from yolort.core.detections import Detections
 from yolort.data.split import Sample
-from yolort.errors import YolortError
 from yolort.evaluation.average_precision import scored_detections
-from yolort.runtime.engine import Found
 
 
 def coco_scores(
-    samples: Sequence[Sample], found: Sequence[Found], classes: Sequence[int]
+    samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[int]
 ) -> tuple[dict[str, float | None], dict[int, dict[str, float | None]]]:
     """The summary, and AP and AP50 for each of `classes` (in rising order). A score with no boxes behind it is None."""
     try:

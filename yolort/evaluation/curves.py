@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yolort.core.detections import Detections
 from yolort.data.split import Sample
-from yolort.runtime.engine import Found
 
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, -1, 0  # the outcomes of a detection
 
@@ -34,7 +34,7 @@ class Curve(NamedTuple):
 
 
 def class_curves(
-    samples: Sequence[Sample], found: Sequence[Found], thresholds: Sequence[float] = (0.5,)
+    samples: Sequence[Sample], found: Sequence[Detections], thresholds: Sequence[float] = (0.5,)
 ) -> dict[int, list[Curve]]:
     """For each class that has boxes to find, its curve at each IoU threshold by VOC's rule."""
     outcomes = [_voc_outcomes(sample, one, thresholds) for sample, one in zip(samples, found, strict=True)]
@@ -42,7 +42,7 @@ def class_curves(
 
 
 def curves_from_outcomes(
-    samples: Sequence[Sample], found: Sequence[Found], by_image: Sequence[np.ndarray]
+    samples: Sequence[Sample], found: Sequence[Detections], by_image: Sequence[np.ndarray]
 ) -> dict[int, list[Curve]]:
     """Each class's curve at each threshold, from each image's [thresholds, detections] outcomes."""
     outcomes = np.concatenate(by_image, axis=1)
@@ -56,7 +56,7 @@ def curves_from_outcomes(
     return curves
 
 
-def overlaps(sample: Sample, found: Found) -> np.ndarray:
+def overlaps(sample: Sample, found: Detections) -> np.ndarray:
     """[detections, boxes]: the IoU, or for a crowd the share of the detection inside it. 0 where the classes differ."""
     boxes, truths = found.xyxy[:, None].astype(np.float64), sample.xyxy[None]
     sides = np.minimum(boxes[..., 2:], truths[..., 2:]) - np.maximum(boxes[..., :2], truths[..., :2])
@@ -65,7 +65,7 @@ def overlaps(sample: Sample, found: Found) -> np.ndarray:
     return shared / np.where(sample.crowd, own, own + other - shared).clip(1e-12)
 
 
-def _voc_outcomes(sample: Sample, found: Found, thresholds: Sequence[float]) -> np.ndarray:
+def _voc_outcomes(sample: Sample, found: Detections, thresholds: Sequence[float]) -> np.ndarray:
     """[thresholds, detections]. A detection can match only its nearest box, even where that one is taken."""
     outcomes = np.full((len(thresholds), len(found.xyxy)), FALSE_POSITIVE, np.int8)
     if not len(sample.xyxy):

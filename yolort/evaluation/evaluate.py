@@ -8,26 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from yolort.console import log, progress
+from yolort.common.console import log, progress
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath
+from yolort.core.detections import Detections
+from yolort.core.frame import Frame
+from yolort.core.options import Options
+from yolort.core.spec import Spec
 from yolort.data.dataset import open_class_folders, open_dataset
 from yolort.data.split import Note, Sample
-from yolort.errors import YolortError
+from yolort.detector import Detector
+from yolort.drawing.charts import Chart, check_chart_path, save_charts
 from yolort.evaluation.classes import Matched, match_classes
 from yolort.evaluation.coco import coco_scores
 from yolort.evaluation.curves import Curve, class_curves
-from yolort.evaluation.loss import loss_config
-from yolort.evaluation.plots import Chart, check_chart_path, save_charts
 from yolort.evaluation.unseen import checkpoint_of, images_to_score
-from yolort.files import StrPath
 from yolort.images import read_rgb
-from yolort.ops.frames import Frame
-from yolort.ops.loss_config import LossConfig
-from yolort.runtime.detector import Detector
-from yolort.runtime.engine import Found
-from yolort.runtime.options import Options
+from yolort.ops.loss_config import LossConfig, loss_config
 
 CONF, IOU = 0.005, 0.45  # what Darknet scores with
 _NAMED_CURVES = 10
+
+
+def scoring_iou(spec: Spec) -> float:
+    return IOU if spec.postprocessing.nms else 1.0
 
 
 def evaluate(
@@ -36,7 +40,7 @@ def evaluate(
     split: str | None = None,
     *,
     conf: float = CONF,
-    iou: float = IOU,
+    iou: float | None = None,
     max_det: int | None = None,
     loss: str | None = None,
     curves: StrPath | None = None,
@@ -51,7 +55,7 @@ def evaluate(
             held out, with that `seed`.
         max_det: the most detections an image; by default the detector's own.
         loss: a preset or "default", to list the images by their loss as well.
-        curves: a picture file for the precision-recall curves.
+        curves: an image file for the precision-recall curves.
     """
     check_chart_path(curves)
     if not isinstance(plan, Detector) and Path(plan).suffix.lower() in (".safetensors", ".cfg"):
@@ -66,7 +70,8 @@ def evaluate(
         part = images_to_score(open_dataset(data), split, seed, checkpoint_of(detector), detector.names)
         matched = match_classes(detector.spec.names, part)
         subset = matched.labelled_classes() if detector.spec.tree else None
-        options: Options = {"conf": conf, "iou": iou, "subset": subset}
+        iou = scoring_iou(detector.spec) if iou is None else iou
+        options: Options = {"conf": conf, "iou": iou, "subset": subset, "multi_label": True}
         if max_det is not None:
             options["max_det"] = max_det
         cut: list[Sample] = []
@@ -76,7 +81,7 @@ def evaluate(
             seen = detector(Frame("rgb", (rgb,)), **options)
             cut += [sample] if seen.truncated else []
             samples.append(sample)
-            found.append(Found(seen.xyxy, seen.confidence, matched.of_model[seen.class_id]))
+            found.append(replace(seen, class_id=matched.of_model[seen.class_id]))
             if config:
                 losses.append(_image_loss(detector, sample, rgb, config))
         _warn_of_crowds(cut, detector.settings(**options).max_det)
@@ -111,8 +116,8 @@ def _evaluate_classifier(
     part = images_to_score(open_class_folders(data), split, seed, checkpoint, model.spec.names)
     matched, damaged = match_classes(model.spec.names, part), list[Note]()
     with progress() as bar:
-        pictures = decoded(bar.track(matched.samples, description="scoring"), damaged)
-        scores = top_scores(model, pictures, matched.of_model)
+        images = decoded(bar.track(matched.samples, description="scoring"), damaged)
+        scores = top_scores(model, images, matched.of_model)
     notes = [note._asdict() for note in part.notes + damaged]
     return {**scores, "images": len(part.samples) - len(damaged), "split": part.name, "notes": notes}
 
@@ -144,8 +149,8 @@ def _worst_first(losses: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(rated, key=lambda entry: -entry["excess"])
 
 
-def score(matched: Matched, found: Sequence[Found], curves: StrPath | None = None) -> dict[str, Any]:
-    """COCO's and VOC's scores for one `Found` an image. Means are over the classes that have boxes."""
+def score(matched: Matched, found: Sequence[Detections], curves: StrPath | None = None) -> dict[str, Any]:
+    """COCO's and VOC's scores for one `Detections` an image. Means are over the classes that have boxes."""
     samples = matched.samples
     counted = [sample.class_id[~(sample.crowd | sample.difficult)] for sample in samples]
     if not sum(map(len, counted)):

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from yolort import ops
-from yolort.console import log
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.core import driver
+from yolort.core.devices import DeviceName, choose_device
 from yolort.data.split import Sample
-from yolort.errors import YolortError
 from yolort.models.model import Model
-from yolort.runtime import driver
-from yolort.runtime.devices import DeviceName, choose_device
 
 
 def torch_device(name: DeviceName, local_rank: int = 0) -> torch.device:
@@ -25,23 +25,25 @@ def torch_device(name: DeviceName, local_rank: int = 0) -> torch.device:
 
 
 def outputs(
-    model: Model, pictures: Iterable[tuple[Sample, np.ndarray]], batch: int
+    model: Model, images: Iterable[tuple[Sample, np.ndarray]], batch: int
 ) -> Iterator[tuple[list[tuple[Sample, np.ndarray]], tuple[Tensor, ...], Tensor]]:
-    """For each batch of RGB pictures: those pictures, the model's raw outputs, and the geometry of their resizing."""
-    device, remaining = next(model.parameters()).device, iter(pictures)
+    """For each batch of RGB images: those images, the model's raw outputs, and the geometry of their resizing."""
+    device, remaining = next(model.parameters()).device, iter(images)
     while chunk := list(itertools.islice(remaining, batch)):
-        inputs, geometry = ops.preprocess([rgb for _, rgb in chunk], model.spec.size, model.spec.resize, color="rgb")
+        inputs, geometry = ops.preprocess(
+            [rgb for _, rgb in chunk], model.spec.size, model.spec.resize, model.spec.preprocessing, color="rgb"
+        )
         with torch.no_grad():
             raw = model(inputs.to(device, memory_format=torch.channels_last))
         yield chunk, raw, geometry
 
 
 def top_scores(
-    model: Model, pictures: Iterable[tuple[Sample, np.ndarray]], of_model: np.ndarray, batch: int = 16
+    model: Model, images: Iterable[tuple[Sample, np.ndarray]], of_model: np.ndarray, batch: int = 16
 ) -> dict[str, float]:
-    """The shares of the pictures whose class is the likeliest, and among the five likeliest. See `Matched.of_model`."""
+    """The shares of the images whose class is the likeliest, and among the five likeliest. See `Matched.of_model`."""
     hits = []
-    for chunk, (logits,), _ in outputs(model, pictures, batch):
+    for chunk, (logits,), _ in outputs(model, images, batch):
         guesses = of_model[logits.topk(min(5, logits.shape[1])).indices.cpu().numpy()]
         hits.append(guesses == np.stack([sample.class_id for sample, _ in chunk]))
     if not hits:

@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from yolort import limits
-from yolort.console import log
+from yolort.common import limits
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.common.files import read_lines, write_text
+from yolort.common.runs import BEST, TRAINED_ON
 from yolort.data.copies import fingerprint, repeated_in
 from yolort.data.dataset import Dataset
 from yolort.data.hold_out import HELD_OUT, TooFewImagesError
 from yolort.data.paths import exists
 from yolort.data.report import log_dataset, log_split
 from yolort.data.split import Sample, Split
-from yolort.errors import YolortError
-from yolort.files import read_lines, write_text
-from yolort.models.runs import BEST
-from yolort.runtime.detector import Detector
+from yolort.detector import Detector
 
-TRAINED_ON = "trained-on.sha256"
 _FULL_LIST = "see --json."
 
 
@@ -31,7 +30,7 @@ def record_training_images(run: Path, train: Split) -> None:
 def checkpoint_of(detector: Detector) -> Path | None:
     """The checkpoint that a plan was built from, which may be gone by now. None for other kinds of model."""
     try:
-        words = shlex.split(str(detector.description.command))
+        words = shlex.split(str(detector.info.command))
     except ValueError:  # a TensorRT engine keeps only the start of a long command
         return None
     options = dict(itertools.pairwise(words))

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from yolort.console import log
-from yolort.errors import YolortError
-from yolort.files import atomic_together, write_text
-from yolort.models.cfg import Section, render_cfg
-from yolort.models.darknet import Darknet
-from yolort.models.heads import with_spec
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.common.files import atomic_together, write_text
+from yolort.models.darknet.cfg import Section, render_cfg
+from yolort.models.darknet.heads import with_spec
+from yolort.models.darknet.network import Darknet
+from yolort.models.darknet.weights import write_weights
 from yolort.models.model import Model
-from yolort.models.weights import write_weights
 
 _ORIGINAL_LAYERS = (
     "net convolutional connected maxpool avgpool route shortcut upsample reorg dropout cost region yolo softmax"

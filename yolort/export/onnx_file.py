@@ -8,20 +8,23 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from yolort.compiler.graph import GraphWriter
-from yolort.compiler.to_onnx import to_onnx
-from yolort.console import log
-from yolort.errors import YolortError
-from yolort.files import atomic, compact_json
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.common.files import atomic, compact_json
+from yolort.core.heads import Head
+from yolort.core.settings import Settings
+from yolort.core.spec import Spec
+from yolort.graph.writer import GraphWriter
 from yolort.models.model import Model
-from yolort.ops.settings import Settings
-from yolort.spec import Head, Spec
+from yolort.models.to_onnx import to_onnx
 
 
 def _decode(write: GraphWriter, name: str, head: Head, shape: tuple[int, int, int], spec: Spec) -> tuple[str, str]:
     """Corners in input pixels, [batch, boxes, 4], and scores, [batch, boxes, classes]."""
+    if not head.layout.has_loss:
+        raise YolortError(f"a {head.kind!r} head has no decode in standard operators. Leave out --nms.")
     _, rows, columns = shape
-    anchors, entries = len(head.anchors), 5 + spec.classes
+    anchors, entries = len(head.anchors), head.entries(spec.classes)
     values = write.Transpose(write.Reshape(name, [0, anchors, entries, rows * columns]), perm=[0, 1, 3, 2])
     xy, wh, objectness, classes = (
         write.Slice(values, [start], [end], [3]) for start, end in ((0, 2), (2, 4), (4, 5), (5, entries))
@@ -30,11 +33,11 @@ def _decode(write: GraphWriter, name: str, head: Head, shape: tuple[int, int, in
         wh = write.Mul(write.Mul(wh, wh), 4.0)
     else:
         xy, wh, objectness = write.Sigmoid(xy), write.Exp(wh), write.Sigmoid(objectness)
-        classes = write.Softmax(classes, axis=3) if head.kind == "region" and head.softmax else write.Sigmoid(classes)
+        classes = write.Softmax(classes, axis=3) if head.layout.softmax else write.Sigmoid(classes)
     cell_size = np.array(spec.size) / (columns, rows)
     cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).reshape(-1, 2) - (head.scale_xy - 1) / 2
     centre = write.Mul(write.Add(write.Mul(xy, float(head.scale_xy)), cells), cell_size)
-    half = write.Mul(wh, np.array(head.anchors)[:, None] * (cell_size if head.kind == "region" else 1) / 2)
+    half = write.Mul(wh, np.array(head.anchors)[:, None] * (cell_size if head.layout.anchors == "cells" else 1) / 2)
     corners = write.Concat(write.Sub(centre, half), write.Add(centre, half), axis=3)
     return write.Reshape(corners, [0, -1, 4]), write.Reshape(write.Mul(classes, objectness), [0, -1, spec.classes])
 

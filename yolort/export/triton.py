@@ -3,31 +3,35 @@
 import shutil
 from pathlib import Path
 
-from yolort.errors import YolortError
+from yolort.backends.tensorrt.libraries import FULL
+from yolort.common.errors import YolortError
+from yolort.common.files import atomic_together, write_text, writing
+from yolort.core.plan import PlanInfo, read_plan, record_path
+from yolort.core.postprocess import Results, control_widths
 from yolort.export.darknet_files import one_a_line
-from yolort.files import atomic_together, write_text, writing
-from yolort.ops.settings import GEOMETRY_WORDS, SETTINGS_WORDS
-from yolort.runtime.gpu import plugin_library, tensorrt
-from yolort.runtime.plan import Description, read_plan, record_path
+from yolort.runtime.gpu import plugin_library
+
+_TYPES = {"float32": "FP32", "int32": "INT32"}
 
 
 def _tensor(role: str, name: str, kind: str, *dims: int) -> str:
     return f'{role} {{ name: "{name}" data_type: TYPE_{kind} dims: {list(dims)} }}'
 
 
-def triton_config(description: Description) -> str:
+def triton_config(info: PlanInfo) -> str:
     """It holds none of the user's text: Triton takes the model's name from its folder."""
-    spec, rows = description.spec, description.max_det
-    floats = "FP16" if description.is_half else "FP32"
-    lines = ['platform: "tensorrt_plan"', f"max_batch_size: {description.batch}"]
+    spec, rows = info.spec, info.max_det
+    floats = "FP16" if info.is_half else "FP32"
+    lines = ['platform: "tensorrt_plan"', f"max_batch_size: {info.batch}"]
     lines.append(_tensor("input", "images", floats, 3, spec.size[1], spec.size[0]))
-    if description.plugins:
-        widths = {"settings": SETTINGS_WORDS, "class_conf": spec.classes, "geometry": GEOMETRY_WORDS}
-        lines += [_tensor("input", name, "FP32", width) for name, width in widths.items()]
-        lines += [_tensor("output", "boxes", "FP32", rows, 4), _tensor("output", "scores", "FP32", rows)]
-        lines += [_tensor("output", "classes", "INT32", rows), _tensor("output", "counts", "INT32", 1)]
+    if info.plugins:
+        lines += [_tensor("input", name, "FP32", width) for name, width in control_widths(spec).items()]
+        lines += [
+            _tensor("output", name, _TYPES[dtype], *shape) for name, (dtype, shape) in Results.layout(rows).items()
+        ]
+    floats = "FP16" if info.has_half_heads else "FP32"
     # Triton refuses an engine with an output that is not listed. It sends a client only those that it asks for.
-    lines += [_tensor("output", f"head{i}", floats, *shape) for i, shape in enumerate(description.head_shapes)]
+    lines += [_tensor("output", f"head{i}", floats, *shape) for i, shape in enumerate(info.head_shapes)]
     lines += ["dynamic_batching { max_queue_delay_microseconds: 500 }", "instance_group { kind: KIND_GPU }"]
     return "\n".join(lines) + "\n"
 
@@ -44,25 +48,25 @@ def triton_paths(folder: Path) -> list[Path]:
 
 def export_triton(plan_path: Path, folder: Path) -> list[Path]:
     plan = read_plan(plan_path)
-    description = plan.description
-    if description.built_for.get("runtime") != tensorrt.FULL:
+    info = plan.info
+    if info.built_for.get("runtime") != FULL:
         raise YolortError(
             f"{plan_path}: Triton loads engines of full TensorRT only, and this plan is for "
-            f"{description.built_for.get('runtime')}. Build with --backend tensorrt, in Triton's own TensorRT version."
+            f"{info.built_for.get('runtime')}. Build with --backend tensorrt, in Triton's own TensorRT version."
         )
-    if description.plugins and (reason := plugin_library.why_no_plugins(description.built_for["version"])):
+    if info.plugins and (reason := plugin_library.why_no_plugins(info.built_for["version"])):
         raise YolortError(f"{plan_path}: needs the plugin library, but {reason}.")
     engine, record, library, labels, config = triton_paths(folder)
     copies = {engine: plan_path}
     if record_path(plan_path).is_file():
         copies[record] = record_path(plan_path)
-    if description.plugins:
+    if info.plugins:
         copies[library] = plugin_library.LIBRARY
     with atomic_together(*copies, labels, config) as (*copy_scratches, labels_scratch, config_scratch):
         for source, scratch in zip(copies.values(), copy_scratches, strict=True):
             shutil.copy(source, scratch)
-        write_text(labels_scratch, one_a_line(description.spec.names))
-        write_text(config_scratch, triton_config(description))
+        write_text(labels_scratch, one_a_line(info.spec.names))
+        write_text(config_scratch, triton_config(info))
     if record not in copies:
         with writing(record):
             record.unlink(missing_ok=True)  # it described the plan that has been replaced

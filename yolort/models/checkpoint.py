@@ -11,13 +11,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from yolort.errors import YolortError
-from yolort.files import StrPath, atomic, reading
-from yolort.models.cfg import parse_cfg, render_cfg
-from yolort.models.darknet import Darknet
-from yolort.models.heads import with_spec
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, atomic, reading
+from yolort.core.spec import Spec
+from yolort.models.darknet.cfg import parse_cfg, render_cfg
+from yolort.models.darknet.heads import with_spec
+from yolort.models.darknet.network import Darknet
 from yolort.models.model import Model
-from yolort.spec import Spec
 
 FORMAT = 1
 

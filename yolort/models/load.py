@@ -10,20 +10,21 @@ from typing import TypeAlias
 
 from torch import nn
 
-from yolort.console import log
-from yolort.errors import YolortError
-from yolort.files import StrPath, read_names
-from yolort.models import builtin, heads
-from yolort.models.cfg import Section, read_cfg, render_cfg
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, read_names
+from yolort.common.runs import BEST
+from yolort.core.preprocessing import Resize
+from yolort.core.spec import Size, Spec, parse_size
+from yolort.core.tree import Tree
 from yolort.models.checkpoint import is_checkpoint, read_checkpoint
-from yolort.models.darknet import Darknet, input_size
-from yolort.models.keys import check_keys
+from yolort.models.darknet import builtin, heads
+from yolort.models.darknet.cfg import Section, read_cfg, render_cfg
+from yolort.models.darknet.keys import check_keys
+from yolort.models.darknet.network import Darknet, input_size
+from yolort.models.darknet.weights import WeightsFile
 from yolort.models.model import Model
 from yolort.models.published import PUBLISHED, download, is_published
-from yolort.models.runs import BEST
-from yolort.models.weights import WeightsFile
-from yolort.spec import Resize, Size, Spec, parse_size
-from yolort.tree import Tree
 
 Names: TypeAlias = StrPath | Sequence[str]
 _TIMM_NAME = re.compile(r"yolov[23]-[\w.]+")

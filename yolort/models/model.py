@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolort.errors import YolortError
-from yolort.models.darknet import Darknet
-from yolort.spec import Resize, Size, Spec, parse_size
+from yolort.common.errors import YolortError
+from yolort.core.preprocessing import Resize
+from yolort.core.spec import Size, Spec, parse_size
+from yolort.models.darknet.network import Darknet
 
 _STRIDES = 32, 64, 128  # of the coarsest head: nearly always the first
 
@@ -67,7 +68,7 @@ class Model(nn.Module):
         else:
             with torch.no_grad():
                 shapes = [tuple(head.shape) for head in self(torch.zeros(1, 3, spec.size[1], spec.size[0]))]
-        wanted = [len(head.anchors) * (5 + spec.classes) for head in spec.heads]
+        wanted = [head.channels(spec.classes) for head in spec.heads]
         if [shape[1] if len(shape) == 4 else None for shape in shapes] != wanted:
             raise YolortError(
                 f"the network returns the shapes {shapes}, but its heads need [batch, channels, rows, columns] with "

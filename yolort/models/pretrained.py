@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yolort import limits
-from yolort.errors import YolortError
-from yolort.models.builtin import V2_ANCHORS, V3_ANCHORS
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.core.heads import Head
+from yolort.core.spec import Size, Spec, parse_size
+from yolort.models.darknet.builtin import V2_ANCHORS, V3_ANCHORS
 from yolort.models.model import Model
-from yolort.spec import Head, Size, Spec, parse_size
 
 # The papers' COCO anchors: YOLOv2's in cells, YOLOv3's in pixels from the coarsest head to the finest.
 _REGION_ANCHORS = np.reshape(V2_ANCHORS, (5, 2)).tolist()
@@ -79,7 +80,7 @@ class TimmNetwork(nn.Module):
         if len(spec.heads) != len(self.neck.widths):
             raise YolortError(f"a {family} network has {len(self.neck.widths)} heads, not {len(spec.heads)}.")
         self.heads = nn.ModuleList(
-            nn.Conv2d(channels, len(head.anchors) * (5 + spec.classes), 1)
+            nn.Conv2d(channels, head.channels(spec.classes), 1)
             for channels, head in zip(self.neck.widths, spec.heads, strict=True)
         )
         for head in self.head_convolutions():
@@ -118,7 +119,7 @@ def timm_network(architecture: dict[str, Any], spec: Spec, pretrained: bool = Fa
     family, width = architecture["family"], architecture["width"]
     if not isinstance(width, int) or not 2 <= width <= 1024:
         raise YolortError(f"the neck's width is {width!r}. It must be from 2 to 1024.")
-    head_bytes = 16 * width * (5 + spec.classes) * sum(len(head.anchors) for head in spec.heads)
+    head_bytes = 16 * width * sum(head.channels(spec.classes) for head in spec.heads)
     limits.check(head_bytes, limits.TENSOR_BYTES, "the size of the heads in bytes", "Use fewer classes.")
     return TimmNetwork(_backbone(architecture["backbone"], family, pretrained), family, width, spec)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from yolort.console import log, progress
-from yolort.errors import YolortError
-from yolort.files import atomic, cache_dir, reading
-from yolort.urls import redact
+from yolort.common.console import log, progress
+from yolort.common.errors import YolortError
+from yolort.common.files import atomic, cache_dir, reading
+from yolort.common.urls import redact
 
 
 class Published(NamedTuple):

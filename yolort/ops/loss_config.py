@@ -1,9 +1,11 @@
-"""The loss's parameters, and the four presets."""
+"""The loss's parameters, and the five presets."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args, get_type_hints
 
-from yolort.errors import YolortError
+from yolort import _C
+from yolort.common.errors import YolortError
+from yolort.core.spec import Spec
 
 PRIOR_WEIGHT = 0.01
 
@@ -30,7 +32,7 @@ class LossConfig:
     prior_images: int = 0  # until this many images are seen, pull background boxes towards their anchors
     # Two truths that want one box: the second takes its next-best free anchor, or overwrites the first.
     collisions: Literal["move", "overwrite"] = "move"
-    anchor_iou: float = 1.0  # further anchors whose shape fits better than this answer for a truth too
+    anchor_iou: float = 1.0  # further anchors whose shape fits better than this are assigned to a box too
     neighbours: bool = False  # so do the two nearest cells; they can reach it only with a scale_xy of 2
     label_negatives: bool = True  # in an image with a class but no box, the other boxes are background
     reduction: Literal["mean", "sum"] = "mean"
@@ -47,25 +49,47 @@ class LossConfig:
         return cls(**PRESETS[name] | overrides)
 
     def packed(self, seen: int) -> list[float]:
-        """LossParams in csrc/include/yolort/region_loss.h."""
-        values = [
-            *(self.box_weight, self.object_weight, self.noobject_weight, self.class_weight),
-            PRIOR_WEIGHT if seen < self.prior_images else 0,
-            *(self.box == "bce", self.box == "ciou", self.size_weighting),
-            *(self.objectness == "bce", self.focal, self.rescore == "own", self.rescore == "best"),
-            *(self.classes == "squared", self.label_smoothing),
-            *(self.ignore_iou, self.ignore_within_head),
-            *(self.collisions == "move", self.anchor_iou, self.neighbours),
-            self.label_negatives,
-        ]
-        return [1.0 * value for value in values]
+        """In the order of `_C.LOSS_PARAMS`."""
+        values = vars(self) | {
+            "prior_weight": PRIOR_WEIGHT if seen < self.prior_images else 0,
+            "xy_bce": self.box == "bce",
+            "ciou": self.box == "ciou",
+            "object_bce": self.objectness == "bce",
+            "rescore_own": self.rescore == "own",
+            "rescore_best": self.rescore == "best",
+            "class_squared": self.classes == "squared",
+            "move_collisions": self.collisions == "move",
+        }
+        return [1.0 * values[name] for name in _PARAMETERS]
 
 
+_PARAMETERS = _C.LOSS_PARAMS.names or ()
 _CHOICES = {name: get_args(hint) for name, hint in get_type_hints(LossConfig).items() if get_args(hint)}
+_DEFAULTS = asdict(LossConfig())
 _YOLOV2: dict[str, Any] = {"box": "squared", "objectness": "squared", "object_weight": 5.0, "ignore_iou": 0.6}
 PRESETS: dict[str, dict[str, Any]] = {
     "yad2k": _YOLOV2 | {"classes": "squared", "size_weighting": False, "reduction": "sum"},
     "region": _YOLOV2 | {"rescore": "own", "prior_images": 12800},
     "yolov3": {"box": "squared", "box_weight": 2.0, "ignore_iou": 0.5, "ignore_within_head": True},
     "yolo": {},
+    "default": {  # what training uses: it measured best
+        "box": "ciou",
+        "box_weight": 3.0,
+        "size_weighting": False,
+        "rescore": "own",
+        "anchor_iou": 0.5,
+        "label_negatives": False,  # Darknet's rule teaches that a class with no boxes is background
+    },
 }
+
+
+def loss_config(name: str, spec: Spec, **options: Any) -> LossConfig:
+    """A preset for one model, with `options` in place of its fields. "default" takes the neighbours where it can."""
+    for key, value in options.items():
+        if key not in _DEFAULTS:
+            raise YolortError(f"the loss has no setting {key!r}. Choose from: {', '.join(_DEFAULTS)}.")
+        if isinstance(value, str) != isinstance(_DEFAULTS[key], str) or not isinstance(value, str | int | float):
+            raise YolortError(f"the loss's {key} is {value!r}. Use a value like {_DEFAULTS[key]!r}.")
+    if name == "default":
+        options = {"neighbours": all(head.scale_xy >= 2 for head in spec.heads)} | options
+    return LossConfig.preset(name, **options)

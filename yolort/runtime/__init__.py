@@ -1,1 +1,1 @@
-"""Plans, backends and the Detector."""
+"""Holds only `gpu.plugin_library`, whose import path deployment scripts use."""

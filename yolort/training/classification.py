@@ -1,4 +1,4 @@
-"""The task of naming a whole picture, which pretrains a detector's backbone."""
+"""The task of naming a whole image, which pretrains a detector's backbone."""
 
 from collections.abc import Mapping
 
@@ -6,30 +6,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from yolort.core.detections import Detections
+from yolort.drawing.sheets import SHEET_IMAGES
 from yolort.evaluation.in_torch import outputs, top_scores
 from yolort.models.model import Model
-from yolort.runtime.engine import Found
-from yolort.training.feed import Order
-from yolort.training.material import Material
+from yolort.training.loader import BatchIndices
 from yolort.training.recipe import ClassifierRecipe
-from yolort.training.sheets import SHEET_PICTURES
 from yolort.training.task import Task
+from yolort.training.training_data import TrainingData
 
 
 class Classification(Task):
     losses = ("loss",)
     scores = "top1", "top5"
 
-    def __init__(self, model: Model, material: Material, recipe: ClassifierRecipe) -> None:
-        super().__init__(model, material, model.spec.size)
+    def __init__(self, model: Model, training_data: TrainingData, recipe: ClassifierRecipe) -> None:
+        super().__init__(model, training_data, model.spec.size)
         self.recipe = recipe
 
-    def batch(self, order: Order) -> tuple[Tensor, ...]:
-        """uint8 pictures, [batch, height, width, 3], and their classes. A damaged picture's is -1."""
+    def batch(self, order: BatchIndices) -> tuple[Tensor, ...]:
+        """uint8 images, [batch, height, width, 3], and their classes. A damaged image's is -1."""
         augment = self.augmenter(self.recipe.augmentation, self.spec.size, order)
-        pictures = [self.pictures[index] for index in order.indices.tolist()]
-        classes = [int(boxes[0, 0]) if len(boxes) else -1 for _, boxes in pictures]
-        return torch.from_numpy(np.stack([augment(picture).rgb for picture in pictures])), torch.tensor(classes)
+        images = [self.images[index] for index in order.indices.tolist()]
+        classes = [int(boxes[0, 0]) if len(boxes) else -1 for _, boxes in images]
+        return torch.from_numpy(np.stack([augment(image).rgb for image in images])), torch.tensor(classes)
 
     def loss(self, network: nn.Module, batch: tuple[Tensor, ...], seen: int) -> Tensor:
         pixels, classes = batch
@@ -45,17 +45,17 @@ class Classification(Task):
     def has_learned(self, scores: Mapping[str, float]) -> bool:
         return scores["top1"] > 1 / self.spec.classes
 
-    def labelled(self, order: Order) -> list[tuple[np.ndarray, Found]]:
+    def labelled(self, order: BatchIndices) -> list[tuple[np.ndarray, Detections]]:
         pixels, classes = self.batch(order)
         return [_captioned(rgb, k, 1.0) for rgb, k in zip(pixels.numpy(), classes.tolist(), strict=True) if k >= 0]
 
-    def predicted(self, model: Model) -> list[tuple[np.ndarray, Found]]:
+    def predicted(self, model: Model) -> list[tuple[np.ndarray, Detections]]:
         return [
             _captioned(rgb, int(shares.argmax()), float(shares.max()))
-            for chunk, (logits,), _ in outputs(model, self.validation(SHEET_PICTURES), self.recipe.batch)
+            for chunk, (logits,), _ in outputs(model, self.validation(SHEET_IMAGES), self.recipe.batch)
             for (_, rgb), shares in zip(chunk, logits.softmax(1), strict=True)
         ]
 
 
-def _captioned(rgb: np.ndarray, class_id: int, confidence: float) -> tuple[np.ndarray, Found]:
-    return rgb, Found(np.array([[0.0, 0.0, *rgb.shape[1::-1]]]), np.array([confidence]), np.array([class_id]))
+def _captioned(rgb: np.ndarray, class_id: int, confidence: float) -> tuple[np.ndarray, Detections]:
+    return rgb, Detections(np.array([[0.0, 0.0, *rgb.shape[1::-1]]]), np.array([confidence]), np.array([class_id]))

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor, nn
 
 from yolort import ops
-from yolort.data.augment import Picture
+from yolort.core.detections import Detections
+from yolort.core.options import ClassKey, to_settings
+from yolort.data.augment import LabelledImage
 from yolort.data.split import Sample
+from yolort.drawing.sheets import SHEET_IMAGES
 from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.evaluate import CONF, IOU
 from yolort.evaluation.in_torch import outputs
-from yolort.evaluation.loss import loss_config
 from yolort.models.model import Model
-from yolort.runtime.engine import Found
-from yolort.runtime.options import ClassKey, to_settings
-from yolort.training.feed import Order
-from yolort.training.material import Material
+from yolort.ops.loss_config import loss_config
+from yolort.training.loader import BatchIndices
 from yolort.training.recipe import DetectionRecipe
-from yolort.training.sheets import SHEET_PICTURES
 from yolort.training.start import STRIDE, head_strides
 from yolort.training.task import Task
+from yolort.training.training_data import TrainingData
 
 SCALES = 320 / 416, 608 / 416  # Darknet's range of sizes
 STEPS_AT_A_SIZE = 10
@@ -42,14 +42,14 @@ class Detection(Task):
     losses = "loss", "box", "objectness", "class", "moved", "lost"
     scores = "ap", "ap50"
 
-    def __init__(self, model: Model, material: Material, recipe: DetectionRecipe) -> None:
+    def __init__(self, model: Model, training_data: TrainingData, recipe: DetectionRecipe) -> None:
         spec, stride = model.spec, max(STRIDE, *head_strides(model))
         self.recipe, self.config = recipe, loss_config(recipe.loss, spec, **recipe.loss_options)
         self.sizes = training_sizes(spec.size, stride) if recipe.multi_scale else [spec.size]
-        super().__init__(model, material, self.sizes[-1])
+        super().__init__(model, training_data, self.sizes[-1])
 
-    def _augmented(self, order: Order) -> list[Picture]:
-        """The order's pictures, and after them any that have only a class."""
+    def _augmented(self, order: BatchIndices) -> list[LabelledImage]:
+        """The order's images, and after them any that have only a class."""
         size, amounts = self.spec.size, self.recipe.augmentation
         single = replace(amounts, mosaic=0, mixup=0)
         if order.progress < 1 - self.recipe.calm:
@@ -59,25 +59,25 @@ class Detection(Task):
         else:
             amounts = single
         augment = self.augmenter(amounts, size, order)
-        pictures = [augment(self.pictures[index]) for index in order.indices.tolist()]
-        if len(self.pictures) > self.training_images:
-            each = self.recipe.class_ratio * len(pictures)  # a fraction is carried over from step to step
+        images = [augment(self.images[index]) for index in order.indices.tolist()]
+        if len(self.images) > self.training_images:
+            each = self.recipe.class_ratio * len(images)  # a fraction is carried over from step to step
             count = math.floor(each * (order.step + 1)) - math.floor(each * order.step)
-            drawn = order.random.integers(self.training_images, len(self.pictures), count)
+            drawn = order.random.integers(self.training_images, len(self.images), count)
             augment = self.augmenter(single, size, order)
-            pictures += [augment(self.pictures[index]) for index in drawn.tolist()]
-        return pictures
+            images += [augment(self.images[index]) for index in drawn.tolist()]
+        return images
 
-    def batch(self, order: Order) -> tuple[Tensor, ...]:
-        """uint8 pictures, [batch, height, width, 3], and truths as `region_loss` takes them."""
-        pictures = self._augmented(order)
-        truths = np.full((len(pictures), max(1, *(len(boxes) for _, boxes in pictures)), 6), -1, np.float32)
-        for rows, (rgb, boxes) in zip(truths, pictures, strict=True):
+    def batch(self, order: BatchIndices) -> tuple[Tensor, ...]:
+        """uint8 images, [batch, height, width, 3], and truths as `region_loss` takes them."""
+        images = self._augmented(order)
+        truths = np.full((len(images), max(1, *(len(boxes) for _, boxes in images)), 6), -1, np.float32)
+        for rows, (rgb, boxes) in zip(truths, images, strict=True):
             low, high = boxes[:, 1:3] / rgb.shape[1::-1], boxes[:, 3:5] / rgb.shape[1::-1]
             columns = boxes[:, 0], (low + high) / 2, high - low, boxes[:, 5]
             rows[: len(boxes)] = order.random.permutation(np.column_stack(columns))  # the order settles collisions
         truths[len(order.indices) :, :, 3:] = -1, -1, self.recipe.class_only_weight  # somewhere in the image
-        return torch.from_numpy(np.stack([rgb for rgb, _ in pictures])), torch.from_numpy(truths)
+        return torch.from_numpy(np.stack([rgb for rgb, _ in images])), torch.from_numpy(truths)
 
     def loss(self, network: nn.Module, batch: tuple[Tensor, ...], seen: int) -> Tensor:
         pixels, truths = batch
@@ -87,14 +87,17 @@ class Detection(Task):
         shares = torch.stack([loss.moved.sum(), loss.lost.sum() + loss.invalid.sum()]) / boxes
         return torch.cat([loss.total[None], loss.terms.mean(0), shares])
 
-    def _detect(self, model: Model, images: int, settings: ops.Settings) -> Iterator[tuple[Sample, np.ndarray, Found]]:
+    def _detect(
+        self, model: Model, images: int, settings: ops.Settings
+    ) -> Iterator[tuple[Sample, np.ndarray, Detections]]:
         """Through the kernels that serve a plan."""
         for chunk, heads, geometry in outputs(model, self.validation(images), self.recipe.batch):
             *columns, counts = (
                 part.cpu().numpy() for part in ops.nms(ops.decode(heads, self.spec, settings), geometry)
             )
             for (sample, rgb), *row, count in zip(chunk, *columns, counts, strict=True):
-                yield sample, rgb, Found(*(column[:count] for column in row))
+                xyxy, confidence, class_id = (column[:count] for column in row)
+                yield sample, rgb, Detections(xyxy, confidence, class_id)
 
     def validate(self, model: Model, images: int) -> dict[str, float]:
         subset: list[ClassKey] | None = [*self.matched.labelled_classes()] if self.spec.tree else None
@@ -102,17 +105,18 @@ class Detection(Task):
         samples, found = [], []
         for sample, _, one in self._detect(model, images, settings):
             samples.append(sample)
-            found.append(one._replace(class_id=self.matched.of_model[one.class_id]))
+            found.append(replace(one, class_id=self.matched.of_model[one.class_id]))
         scores = average_precision(samples, found)
         return {name: scores[name] for name in self.scores}
 
     def has_learned(self, scores: Mapping[str, float]) -> bool:
         return scores["ap50"] >= LEAST_AP50
 
-    def labelled(self, order: Order) -> list[tuple[np.ndarray, Found]]:
+    def labelled(self, order: BatchIndices) -> list[tuple[np.ndarray, Detections]]:
         return [
-            (rgb, Found(boxes[:, 1:5], boxes[:, 5], boxes[:, 0].astype(int))) for rgb, boxes in self._augmented(order)
+            (rgb, Detections(boxes[:, 1:5], boxes[:, 5], boxes[:, 0].astype(int)))
+            for rgb, boxes in self._augmented(order)
         ]
 
-    def predicted(self, model: Model) -> list[tuple[np.ndarray, Found]]:
-        return [(rgb, found) for _, rgb, found in self._detect(model, SHEET_PICTURES, ops.Settings())]
+    def predicted(self, model: Model) -> list[tuple[np.ndarray, Detections]]:
+        return [(rgb, found) for _, rgb, found in self._detect(model, SHEET_IMAGES, ops.Settings())]

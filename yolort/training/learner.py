@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolort.errors import YolortError
+from yolort.common.errors import YolortError
 from yolort.models.model import Model
 from yolort.training.recipe import Recipe
 from yolort.training.schedule import rate_factor

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolort.console import log, progress
+from yolort.common.console import log, progress
+from yolort.common.runs import BEST, LAST
 from yolort.models.checkpoint import read_checkpoint, save_checkpoint
-from yolort.models.runs import BEST
-from yolort.training.feed import Feed
 from yolort.training.learner import Learner
+from yolort.training.loader import Loader
+from yolort.training.metrics import Metrics
 from yolort.training.recipe import Recipe
-from yolort.training.run import LAST, Metrics
 from yolort.training.schedule import Clock, Position, advance
 from yolort.training.task import Task
 from yolort.training.world import World
@@ -42,12 +42,12 @@ class Loop:
         self._validation_seconds: float | None = None
 
     def run(self, workers: int) -> None:
-        feed = Feed(self.task.batch, self.task.training_images, self.recipe, self.world, workers)
+        loader = Loader(self.task.batch, self.task.training_images, self.recipe, self.world, workers)
         with contextlib.ExitStack() as stack:
-            stack.callback(feed.close)
-            if not self.world.leads:
+            stack.callback(loader.close)
+            if not self.world.is_main:
                 while self.position.progress < 1:
-                    self._step(feed)
+                    self._step(loader)
                 return
             metrics = Metrics(self.folder, self.task.losses, self.task.scores, self.position.step)
             stack.callback(metrics.close)
@@ -55,8 +55,8 @@ class Loop:
             bar = stack.enter_context(progress())
             row = bar.add_task("training", total=1)
             while self.position.progress < 1:
-                self._step(feed)
-                epoch = self.position.step / feed.steps_per_epoch
+                self._step(loader)
+                epoch = self.position.step / loader.steps_per_epoch
                 text = f"epoch {epoch:.1f}  loss {self._losses[-1][0]:.3f}"
                 bar.update(row, completed=self.position.progress, description=text)
                 if epoch.is_integer() or self.position.progress >= 1:
@@ -65,19 +65,19 @@ class Loop:
                     self._save_last()
             metrics.draw()
             best = read_checkpoint(self.folder / BEST)[0].to(self.world.device)
-            self.task.illustrate(best, feed.order(0, 0.0), self.folder)
+            self.task.illustrate(best, loader.order(0, 0.0), self.folder)
 
-    def _step(self, feed: Feed) -> None:
+    def _step(self, loader: Loader) -> None:
         at, began = self.position, self.clock()
         seen = at.step * self.recipe.batch * self.world.size
-        loss = functools.partial(self.task.loss, batch=feed.take(at.step, at.progress), seen=seen)
+        loss = functools.partial(self.task.loss, batch=loader.take(at.step, at.progress), seen=seen)
         self.world.seed(hash((self.recipe.seed, at.step, self.world.rank)))  # for dropout, also after resuming
         self._losses.append(self.learner.step(loss, at.step, at.progress))
         at.step += 1
         spent = self.clock() - began
         self._step_seconds = min(spent, 0.9 * self._step_seconds + 0.1 * spent) if self._step_seconds else spent
         if self.recipe.epochs:
-            at.progress = at.step / (self.recipe.epochs * feed.steps_per_epoch)
+            at.progress = at.step / (self.recipe.epochs * loader.steps_per_epoch)
         else:
             at.progress = self.world.share(advance(at.progress, spent, self._budget - self._reserve() - self.clock()))
 
@@ -86,10 +86,10 @@ class Loop:
         return 60 * (self.recipe.minutes or 0)
 
     def _reserve(self) -> float:
-        """Seconds to keep for the last validation, the checkpoints and the pictures."""
+        """Seconds to keep for the last validation, the checkpoints and the images."""
         validation = self._validation_seconds or self._validation_count() * self._validation_guess()
-        pictures = min(4.0, 0.1 * self._budget) + 2 * self._step_seconds
-        return 1.5 * validation + 3 * self._save_seconds + pictures + 0.005 * self._budget
+        images = min(4.0, 0.1 * self._budget) + 2 * self._step_seconds
+        return 1.5 * validation + 3 * self._save_seconds + images + 0.005 * self._budget
 
     def _validation_guess(self) -> float:
         """Seconds an image: the forward third of a step, and no less than it takes to decode and match one."""

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from yolort.console import log
+from yolort.common.console import log
 from yolort.data.augment import Augmentation
-from yolort.models.cfg import Section
+from yolort.models.darknet.cfg import Section
 
 _OF_THE_INPUT = ("width", "height", "channels", "letter_box")
 _SWITCHED_ON = 0.5  # the probability that flip=1, mosaic=1 and mixup=1 stand for

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, get_type_hints
 
-from yolort import limits
+from yolort.common import limits
+from yolort.common.errors import YolortError
 from yolort.data.augment import Augmentation
-from yolort.errors import YolortError
 
 DARKNET_AUGMENTATION = Augmentation(jitter=0.3, zoom=1, shift=0, hue=0.1, saturation=1.5, exposure=1.5, mosaic=0)
 
@@ -17,7 +17,7 @@ class Recipe:
     """The settings that the loop needs, whatever the task."""
 
     epochs: int | None = None
-    minutes: float | None = None  # the whole run, from reading the data to the last picture
+    minutes: float | None = None  # the whole run, from reading the data to the last image
     batch: int = 0  # images a step, in each process; 0 leaves it to the device
     lr: float = 0.004  # AdamW's peak rate
     backbone_lr: float | None = None  # the backbone's share of that rate; by default less if it is pretrained

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from yolort.console import log
+from yolort.common.console import log
+from yolort.common.files import StrPath
+from yolort.core.spec import Size
 from yolort.data.anchors import box_sizes, fit_anchors, mean_iou
 from yolort.data.split import Split
-from yolort.files import StrPath
 from yolort.models.load import start_model
 from yolort.models.model import Model
-from yolort.spec import Size
-from yolort.training.material import Material
 from yolort.training.recipe import ClassifierRecipe, DetectionRecipe, Recipe
+from yolort.training.training_data import TrainingData
 
 DEFAULT_BACKBONE = "mobilenetv4_conv_small"
 BATCHES, CLASSIFIER_BATCHES = {"cpu": 4, "cuda": 16}, {"cpu": 16, "cuda": 64}
@@ -36,17 +36,17 @@ def start(
     name: StrPath | None,
     weights: StrPath | None,
     size: Size | None,
-    material: Material,
+    training_data: TrainingData,
     recipe: AnyRecipe,
     device: torch.device,
 ) -> tuple[Model, AnyRecipe, str]:
     """The model to train, the recipe with nothing left open, and what to call the model."""
-    train, classifies = material.train, isinstance(recipe, ClassifierRecipe)
+    train, classifies = training_data.train, isinstance(recipe, ClassifierRecipe)
     if name is None and weights is None:
-        name = f"{'yolov2' if material.tree else 'yolov3'}-{DEFAULT_BACKBONE}"
+        name = f"{'yolov2' if training_data.tree else 'yolov3'}-{DEFAULT_BACKBONE}"
     has_own_size = classifies or name is None or Path(name).exists()
     size = size or (None if has_own_size else input_size(train, device))
-    model = start_model(name, weights, train.names, size, material.tree)
+    model = start_model(name, weights, train.names, size, training_data.tree)
     network: Any = model.network
     pretrained = any(
         getattr(module, "running_mean", None) is not None and module.running_mean.any() for module in network.modules()
@@ -115,5 +115,5 @@ def set_head_biases(model: Model) -> None:
         if convolution.bias is None:
             continue
         bias = convolution.bias.view(len(head.anchors), -1)
-        bias[:, 4] = math.log(OBJECTNESS_PRIOR / (1 - OBJECTNESS_PRIOR))
-        bias[:, 5:] = -math.log(max(model.spec.classes - 1, 0.02))
+        bias[:, head.first_class - 1] = math.log(OBJECTNESS_PRIOR / (1 - OBJECTNESS_PRIOR))
+        bias[:, head.first_class :] = -math.log(max(model.spec.classes - 1, 0.02))

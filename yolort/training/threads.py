@@ -16,7 +16,7 @@ import cv2
 import torch
 from torch import nn
 
-from yolort.runtime.hardware import thread_count, usable_cores
+from yolort.core.threads import thread_count, usable_cores
 
 WINDOW = 0.25  # seconds over which the load is measured; the kernel counts in hundredths
 TOLERATED_LOAD = 0.35  # a core that others use less than this is still worth a thread

@@ -11,29 +11,30 @@ from typing import Any
 
 import torch
 
-from yolort.console import log
-from yolort.errors import YolortError
+from yolort.common import runs
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, write_json
+from yolort.common.runs import BEST, remember_run
+from yolort.core.spec import Size, parse_size
 from yolort.evaluation.unseen import record_training_images
-from yolort.files import StrPath, write_json
 from yolort.models.checkpoint import read_checkpoint
-from yolort.models.darknet import Darknet
+from yolort.models.darknet.network import Darknet
 from yolort.models.load import is_classifier
 from yolort.models.model import Model
-from yolort.models.runs import BEST, remember_run
-from yolort.spec import Size, parse_size
-from yolort.training import run
 from yolort.training.classification import Classification
 from yolort.training.detection import Detection
-from yolort.training.feed import default_workers
 from yolort.training.learner import Learner
+from yolort.training.loader import default_workers
 from yolort.training.loop import Loop
-from yolort.training.material import Material, gather, on_tree
+from yolort.training.metrics import locked
 from yolort.training.net_keys import limited_by_cfg
 from yolort.training.recipe import ClassifierRecipe, DetectionRecipe
 from yolort.training.schedule import Clock, Position
 from yolort.training.start import start
 from yolort.training.task import Task
 from yolort.training.threads import core_share, limited_threads
+from yolort.training.training_data import TrainingData, gather, on_tree
 from yolort.training.world import World, joined
 
 
@@ -105,67 +106,74 @@ def train(
         settings: `epochs` or `minutes`, and anything else that `Recipe.from_settings` takes.
     """
     request = Request(data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images)
-    return fulfil(replace(request, threads=threads), time.monotonic())
+    return run_training(replace(request, threads=threads), time.monotonic())
 
 
-def fulfil(request: Request, started: float) -> Trained:
+def run_training(request: Request, started: float) -> Trained:
     """`started` is when a time budget began, on the monotonic clock."""
-    with joined(request.device) as world, _one_voice(world), contextlib.ExitStack() as stack:
+    with joined(request.device) as world, _rank_zero_logging(world), contextlib.ExitStack() as stack:
         threads = stack.enter_context(limited_threads(request.threads))
-        if request.resume and not ((folder := run.folder_to_resume(request.out)) / run.LAST).is_file():
+        if request.resume and not ((folder := runs.folder_to_resume(request.out)) / runs.LAST).is_file():
             request = _started_again(request, folder)
         if request.resume:
             model, tensors, record = _saved_run(folder, request, world)
             recipe, position = _recipe(not model.spec.heads, record["settings"]), Position(**record["position"])
-            material = _material(request, recipe)
-            if record["data"] != material.digest():
+            training_data = _training_data(request, recipe)
+            if record["data"] != training_data.digest():
                 raise YolortError(
                     f"{request.data}: its training images, labels or class tree are not those of the run in {folder}."
-                    f" Give the same ones, or start a new run from its weights: --model {folder / run.LAST}"
+                    f" Give the same ones, or start a new run from its weights: --model {folder / runs.LAST}"
                 )
         else:
-            if request.out is not None and world.leads:
-                run.refuse_used(request.out)
+            if request.out is not None and world.is_main:
+                runs.refuse_used(request.out)
             classifies = bool(request.model or request.weights) and is_classifier(request.model, request.weights)
             recipe, position = _recipe(classifies, request.settings), Position()
-            material = _material(request, recipe)
+            training_data = _training_data(request, recipe)
             world.seed(recipe.seed)
-            model, recipe, name = start(request.model, request.weights, request.size, material, recipe, world.device)
+            model, recipe, name = start(
+                request.model, request.weights, request.size, training_data, recipe, world.device
+            )
             if isinstance(model.network, Darknet):
                 amounts = limited_by_cfg(recipe.augmentation, model.network.sections[0], request.settings, name)
                 recipe = replace(recipe, augmentation=amounts)
-            record = {"model": name, "settings": recipe.settings(), "data": material.digest(), "processes": world.size}
-        task, learner = _task(model, material, recipe), Learner(model, recipe, world)
+            record = {
+                "model": name,
+                "settings": recipe.settings(),
+                "data": training_data.digest(),
+                "processes": world.size,
+            }
+        task, learner = _task(model, training_data, recipe), Learner(model, recipe, world)
         if request.resume:
             learner.restore(tensors)
             log.info(f"Resuming at step {position.step:,}, {position.progress:.0%} of the way.")
         else:
-            folder = Path(world.decide(lambda: str(run.new_folder(request.out, material.path))))
+            folder = Path(world.decide(lambda: str(runs.new_folder(request.out, training_data.path))))
         loop = Loop(task, learner, folder, position, Clock(started, position.seconds), record)
         workers = (
             default_workers(world.device, core_share(request.threads)) if request.workers is None else request.workers
         )
         if world.device.type == "cpu":
             threads.follow(learner.model, learner.average)
-        if not world.leads:
+        if not world.is_main:
             loop.run(workers)
             return Trained(folder, folder / BEST, {})
-        stack.enter_context(run.locked(folder))
+        stack.enter_context(locked(folder))
         if not request.resume:
-            run.refuse_used(folder)
+            runs.refuse_used(folder)
         if request.remember and model.spec.heads:
             _remember(folder)
         _describe(folder, record["model"], learner)
-        options = (run.first_options(folder) or {}) if request.resume else _options(request)
-        _write_dataset_report(folder, material, task, options)
-        record_training_images(folder, material.train)
+        options = (runs.first_options(folder) or {}) if request.resume else _options(request)
+        _write_dataset_report(folder, training_data, task, options)
+        record_training_images(folder, training_data.train)
         try:
             loop.run(workers)
         except torch.OutOfMemoryError as error:
             raise YolortError(
                 f"{folder}: a batch of {recipe.batch} does not fit in the GPU's memory. Lower --batch."
             ) from error
-        _write_dataset_report(folder, material, task, options)
+        _write_dataset_report(folder, training_data, task, options)
         assert position.best
         if not (learned := task.has_learned(position.best)):
             log.warning(
@@ -183,7 +191,7 @@ def _options(request: Request) -> dict[str, Any]:
 
 def _started_again(request: Request, folder: Path) -> Request:
     log.info(f"{folder}: has no checkpoint yet, so the run starts again.")
-    first = run.first_options(folder) or {}
+    first = runs.first_options(folder) or {}
     options: dict[str, Any] = {name: getattr(request, name) or first.get(name) for name in ("model", "weights", "size")}
     return replace(
         request, resume=False, out=folder, settings=first.get("settings", {}) | dict(request.settings), **options
@@ -191,9 +199,9 @@ def _started_again(request: Request, folder: Path) -> Request:
 
 
 @contextlib.contextmanager
-def _one_voice(world: World) -> Iterator[None]:
+def _rank_zero_logging(world: World) -> Iterator[None]:
     level = log.level
-    log.setLevel(level if world.leads else logging.ERROR)
+    log.setLevel(level if world.is_main else logging.ERROR)
     try:
         yield
     finally:
@@ -204,13 +212,13 @@ def _recipe(classifies: bool, settings: Mapping[str, Any]) -> ClassifierRecipe |
     return (ClassifierRecipe if classifies else DetectionRecipe).from_settings(settings)
 
 
-def _task(model: Model, material: Material, recipe: ClassifierRecipe | DetectionRecipe) -> Task:
+def _task(model: Model, training_data: TrainingData, recipe: ClassifierRecipe | DetectionRecipe) -> Task:
     if isinstance(recipe, ClassifierRecipe):
-        return Classification(model, material, recipe)
-    return Detection(model, material, recipe)
+        return Classification(model, training_data, recipe)
+    return Detection(model, training_data, recipe)
 
 
-def _material(request: Request, recipe: ClassifierRecipe | DetectionRecipe) -> Material:
+def _training_data(request: Request, recipe: ClassifierRecipe | DetectionRecipe) -> TrainingData:
     detects = isinstance(recipe, DetectionRecipe)
     if request.tree is None and (request.class_images or request.tree_map):
         raise YolortError(f"{request.class_images or request.tree_map}: needs a class tree. Give one with --tree.")
@@ -218,14 +226,16 @@ def _material(request: Request, recipe: ClassifierRecipe | DetectionRecipe) -> M
         raise YolortError("class_ratio is set, but no images have only a class. Give them with --class-images.")
     if request.tree and not detects:
         raise YolortError(f"{request.tree}: a class tree is for a detector, and this is a classifier. Leave it out.")
-    material = gather(request.data, detects, recipe.seed)
-    return on_tree(material, request.tree, request.tree_map, request.class_images) if request.tree else material
+    training_data = gather(request.data, detects, recipe.seed)
+    return (
+        on_tree(training_data, request.tree, request.tree_map, request.class_images) if request.tree else training_data
+    )
 
 
 def _saved_run(folder: Path, request: Request, world: World) -> tuple[Model, dict[str, torch.Tensor], dict[str, Any]]:
-    model, tensors, record = read_checkpoint(folder / run.LAST)
+    model, tensors, record = read_checkpoint(folder / runs.LAST)
     if not isinstance(record, dict) or not {"model", "settings", "position", "data", "processes"} <= record.keys():
-        raise YolortError(f"{folder / run.LAST}: holds weights but no run. Start a new run from it with --model.")
+        raise YolortError(f"{folder / runs.LAST}: holds weights but no run. Start a new run from it with --model.")
     asked = _recipe(not model.spec.heads, request.settings).settings()
     asked = {name: asked[name] for name in asked.keys() & request.settings.keys()} | {"processes": world.size}
     asked |= {"size": parse_size(request.size)} if request.size else {}
@@ -236,7 +246,7 @@ def _saved_run(folder: Path, request: Request, world: World) -> tuple[Model, dic
         if value is not None and value != saved.get(name):
             raise YolortError(
                 f"{folder}: this run has {name} = {saved.get(name)}, not {value}. Resume it as it was,"
-                f" or start a new run from its weights: --model {folder / run.LAST}"
+                f" or start a new run from its weights: --model {folder / runs.LAST}"
             )
     return model, tensors, record
 
@@ -255,9 +265,9 @@ def _describe(folder: Path, name: str, learner: Learner) -> None:
     log.info(f"The run's folder is {folder}")
 
 
-def _write_dataset_report(folder: Path, material: Material, task: Task, options: dict[str, Any]) -> None:
-    parts = ("train", material.train, task.pictures.notes), ("val", material.val, task.damaged)
+def _write_dataset_report(folder: Path, training_data: TrainingData, task: Task, options: dict[str, Any]) -> None:
+    parts = ("train", training_data.train, task.images.notes), ("val", training_data.val, task.damaged)
     report: dict[str, Any] = {name: replace(split, notes=split.notes + later).to_json() for name, split, later in parts}
-    report |= {"class_only": material.class_only.to_json()} if material.class_only else {}
-    report["unused"] = [note._asdict() for note in material.unused]
-    write_json(folder / run.REPORT, report | {"options": options})
+    report |= {"class_only": training_data.class_only.to_json()} if training_data.class_only else {}
+    report["unused"] = [note._asdict() for note in training_data.unused]
+    write_json(folder / runs.REPORT, report | {"options": options})

@@ -22,7 +22,7 @@ class World:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """The first process alone validates and writes files."""
         return self.rank == 0
 
@@ -36,7 +36,7 @@ class World:
 
     def decide(self, choose: Callable[[], str]) -> str:
         """What `choose` returns in the first process. Sent as bytes, since torch would pickle an object."""
-        text = os.fsencode(choose() if self.leads else "")
+        text = os.fsencode(choose() if self.is_main else "")
         if self.size > 1:
             tensor = torch.tensor(list(text.ljust(_TEXT_BYTES, b"\0")), dtype=torch.uint8, device=self.device)
             dist.broadcast(tensor, 0)

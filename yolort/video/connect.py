@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import av
 
-from yolort.errors import YolortError
-from yolort.ops.frames import Frame, as_frame
-from yolort.urls import scheme_of
+from yolort.common.errors import YolortError
+from yolort.common.urls import scheme_of
+from yolort.core.frame import Frame, as_frame
 from yolort.video import hls, stills
 from yolort.video.decode import Video
 from yolort.video.download import Download, DownloadError, Session
@@ -76,7 +76,7 @@ class Connector:
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[Video | Frame]:
-        """The open video, or the picture that a URL turned out to hold."""
+        """The open video, or the image that a URL turned out to hold."""
         source, self._feed = self._source, None
         with contextlib.ExitStack() as stack:
             if source.kind == "file":
@@ -126,7 +126,7 @@ class Connector:
         if not url.startswith("rtsp"):
             return self._video(file=url, container_options=options, timeout=timeout)
         options["analyzeduration"] = "100000"  # the frames read while FFmpeg probes are that much older
-        try:  # TCP first, since UDP loses packets, which smears the picture
+        try:  # TCP first, since UDP loses packets, which smears the image
             return self._video(file=url, container_options=options | {"rtsp_transport": "tcp"}, timeout=timeout)
         except av.FFmpegError as error:
             if scheme_of(url) == "rtsps" or isinstance(error, _NOT_THE_TRANSPORT):  # UDP would leave TLS behind
@@ -150,8 +150,8 @@ class Connector:
         if hls.is_playlist(head):
             return self._open_playlist(download)
         self._feed = download
-        if stills.has_image_signature(head) and (picture := self._still_in(download)):
-            return picture
+        if stills.has_image_signature(head) and (frame := self._still_in(download)):
+            return frame
         return self._video(
             file=download,
             format="mpjpeg" if download.is_multipart else None,
@@ -181,7 +181,7 @@ class Connector:
         self.has_end = download.size is not None or video.states_length
         if self.has_end:
             return
-        if download.is_multipart:  # a camera, which sends the same picture for as long as it has no signal
+        if download.is_multipart:  # a camera, which sends the same image for as long as it has no signal
             source.live = reading.live is not False
             return
         earlier, self._fingerprint = self._fingerprint, video.fingerprint()

@@ -9,9 +9,9 @@ from typing import Any
 
 import av
 
-from yolort import limits
-from yolort.errors import YolortError
-from yolort.ops.frames import Frame
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.core.frame import Frame
 from yolort.video import nvdec
 from yolort.video.damage import Damage
 from yolort.video.pixels import Converter, shown_width

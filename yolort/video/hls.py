@@ -17,7 +17,7 @@ from urllib.parse import urljoin
 import av
 import m3u8
 
-from yolort import limits, urls
+from yolort.common import limits, urls
 from yolort.video.download import Download, DownloadError, Session
 
 _ROOT = "http://hls.invalid/"

@@ -8,7 +8,7 @@ from typing import Any
 import av
 from av.codec.hwaccel import HWAccel, hwdevices_available
 
-from yolort.console import log
+from yolort.common.console import log
 
 THREADS = 2  # each of FFmpeg's frame threads takes one of a decoder's 32 surfaces, and by default there are up to 16
 _probing = threading.Lock()

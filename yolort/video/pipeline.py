@@ -11,12 +11,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from yolort.ops.settings import Settings
-from yolort.runtime.detections import Detections
-from yolort.runtime.detector import Detector
-from yolort.video.context import callers_cuda
-from yolort.video.read import Reading, pictures
-from yolort.video.result import End, Picture, Result
+from yolort.core.cuda_threads import callers_cuda
+from yolort.core.detections import Detections
+from yolort.core.interfaces import FrameDetector
+from yolort.core.settings import Settings
+from yolort.video.read import Reading, timed_frames
+from yolort.video.result import End, Result, TimedFrame
 from yolort.video.sources import Source
 
 _OPEN_FILES = 4  # at least; more for a plan with a larger batch
@@ -31,9 +31,9 @@ _JOIN_SECONDS = 1.0  # for a reader in a call that nothing can interrupt, such a
 class _Feed:
     """One reader's queue."""
 
-    waiting: deque[Picture | End] = field(default_factory=deque)
+    waiting: deque[TimedFrame | End] = field(default_factory=deque)
     turn: int = 0  # the feed with the lowest is served next
-    newest: int = -1  # the index of its last picture
+    newest: int = -1  # the index of its last image
     open: bool = True
 
 
@@ -42,14 +42,14 @@ class _Ticket:
     """A place in the order of results."""
 
     feed: _Feed
-    item: Picture | End
+    item: TimedFrame | End
     found: Detections | None = None
 
 
 class Pipeline:
     def __init__(
         self,
-        detector: Detector,
+        detector: FrameDetector,
         settings: Settings,
         sources: Sequence[Source],
         reading: Reading,
@@ -100,7 +100,7 @@ class Pipeline:
         if stills := deque(source for source in self._sources if source.kind in ("missing", "image")):
             yield stills
         files = deque(source for source in self._sources if source.kind == "file")
-        yield from [files] * min(len(files), max(_OPEN_FILES, self._detector.description.batch), _MOST_OPEN_FILES)
+        yield from [files] * min(len(files), max(_OPEN_FILES, self._detector.info.batch), _MOST_OPEN_FILES)
         yield from (deque([source]) for source in self._sources if source.kind in ("url", "camera", "frames"))
 
     def _read(self, feed: _Feed, queue: deque[Source]) -> None:
@@ -127,9 +127,9 @@ class Pipeline:
                 feed.waiting.clear()
 
         stop, depth = self._reading.stop, max(2, -(-2 * self._batch // len(self._feeds)))
-        with contextlib.closing(pictures(source, self._reading, forget)) as run:
+        with contextlib.closing(timed_frames(source, self._reading, forget)) as run:
             start = time.perf_counter()
-            for picture in run:
+            for frame in run:
                 self._reading.working.add(source)
                 with self._changed:
                     if source.live:
@@ -137,8 +137,8 @@ class Pipeline:
                         feed.waiting.clear()
                     else:  # a live source's time goes on waiting for the next frame
                         self.seconds["decode"] += time.perf_counter() - start
-                    feed.waiting.append(picture)
-                    feed.newest = picture.index
+                    feed.waiting.append(frame)
+                    feed.newest = frame.index
                     self._changed.notify_all()
                     while len(feed.waiting) >= depth and not stop.is_set():
                         self._changed.wait()
@@ -152,7 +152,7 @@ class Pipeline:
         if self._any_live:
             wanted_soon = (self._detect_seconds + _LEAD_SECONDS) / max(self._consumer_seconds, 1e-6)
             window = max(min(window, int(wanted_soon)), self._left_at is None)
-        return window - sum(isinstance(ticket.item, Picture) for ticket in self._tickets)
+        return window - sum(isinstance(ticket.item, TimedFrame) for ticket in self._tickets)
 
     def _take(self) -> list[_Ticket]:
         batch: list[_Ticket] = []
@@ -160,7 +160,7 @@ class Pipeline:
         while len(batch) < room and (ready := [feed for feed in self._feeds if feed.waiting]):
             feed = min(ready, key=lambda feed: feed.turn)
             self._tickets.append(ticket := _Ticket(feed, feed.waiting.popleft()))
-            if isinstance(ticket.item, Picture):
+            if isinstance(ticket.item, TimedFrame):
                 feed.turn = next(self._turns)
                 batch.append(ticket)
         if len(self._tickets) > before:
@@ -177,7 +177,7 @@ class Pipeline:
                     return
             stages: dict[str, float] = {}
             start = self._reading.clock()
-            frames = [ticket.item.pixels for ticket in batch if isinstance(ticket.item, Picture)]
+            frames = [ticket.item.pixels for ticket in batch if isinstance(ticket.item, TimedFrame)]
             found = self._detector.detect(frames, self._settings, stages)
             with self._changed:
                 self._detect_seconds += (self._reading.clock() - start - self._detect_seconds) / 4
@@ -211,19 +211,19 @@ class Pipeline:
         return None
 
     def _claim(self, ticket: _Ticket) -> Result | End | None:
-        picture, now = ticket.item, self._reading.clock()
-        if isinstance(picture, End):
-            self._delivered.pop(picture.source, None)
-            return picture
-        source, age = picture.source, now - picture.arrived
+        frame, now = ticket.item, self._reading.clock()
+        if isinstance(frame, End):
+            self._delivered.pop(frame.source, None)
+            return frame
+        source, age = frame.source, now - frame.arrived
         stale = age > _STALE_SECONDS + 2 * self._detect_seconds
-        if ticket.found is None or (source.live and stale and ticket.feed.newest > picture.index):
+        if ticket.found is None or (source.live and stale and ticket.feed.newest > frame.index):
             ticket.feed.turn = 0
             return None
-        dropped = picture.index - self._delivered[source]
+        dropped = frame.index - self._delivered[source]
         self._delivered[source] += 1
         self._left_at = now
-        return Result(source.name, picture.index, picture.time, ticket.found, dropped, age, picture.pixels, source)
+        return Result(source.name, frame.index, frame.time, ticket.found, dropped, age, frame.pixels, source)
 
     def _halt(self, failure: BaseException | None = None) -> None:
         with self._changed:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
-from yolort.ops.frames import Frame, Matrix
+from yolort.core.frame import Frame, Matrix
 
 # By FFmpeg's AVColorSpace. Video that names no matrix (2) is BT.601, as it is to FFmpeg and OpenCV.
 _MATRICES: dict[int, Matrix] = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}

@@ -1,4 +1,4 @@
-"""Each kind of source as a run of pictures."""
+"""Each kind of source as a run of images."""
 
 import math
 import numbers
@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from yolort.errors import YolortError
-from yolort.ops.frames import Color, Frame, as_frame
-from yolort.runtime.hardware import usable_cores
-from yolort.video.result import Picture
+from yolort.common.errors import YolortError
+from yolort.core.frame import Frame, as_frame
+from yolort.core.preprocessing import Color
+from yolort.core.threads import usable_cores
+from yolort.video.result import TimedFrame
 from yolort.video.sources import Source, is_av_frame
 from yolort.video.timeline import USUAL_RATE, Timeline
 
@@ -51,22 +52,22 @@ class Reading:
             abort()
 
 
-def pictures(source: Source, reading: Reading, on_outage: Callable[[], None]) -> Generator[Picture, None, None]:
-    """Raises YolortError after the last picture of a source that is broken."""
+def timed_frames(source: Source, reading: Reading, on_outage: Callable[[], None]) -> Generator[TimedFrame, None, None]:
+    """Raises YolortError after the last image of a source that is broken."""
     if source.kind == "missing":
         raise YolortError(source.target)
     if source.kind == "image":
-        yield Picture(source, 0, 0.0, as_frame(source.target), reading.clock())
+        yield TimedFrame(source, 0, 0.0, as_frame(source.target), reading.clock())
     elif source.kind == "frames":
         yield from _from_iterable(source, reading)
     else:
         _check_av()
         from yolort.video.reconnect import VideoReader
 
-        yield from VideoReader(source, reading).pictures(on_outage)
+        yield from VideoReader(source, reading).timed_frames(on_outage)
 
 
-def _from_iterable(source: Source, reading: Reading) -> Iterator[Picture]:
+def _from_iterable(source: Source, reading: Reading) -> Iterator[TimedFrame]:
     """A frame's time is its own if it has one, else by the stated rate, and failing both, when it came."""
     source.live, timeline, convert, start = bool(reading.live), Timeline(), None, None
     for index, item in enumerate(source.target):
@@ -86,7 +87,7 @@ def _from_iterable(source: Source, reading: Reading) -> Iterator[Picture]:
             seconds = index / reading.frame_rate if reading.frame_rate else now - start
         else:
             seconds = timeline.place(stamp, 1 / (reading.frame_rate or USUAL_RATE))
-        yield Picture(source, index, float(seconds), pixels, now)
+        yield TimedFrame(source, index, float(seconds), pixels, now)
 
 
 def _own_copy(frame: Frame) -> Frame:

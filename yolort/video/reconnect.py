@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import av
 
-from yolort.console import log
-from yolort.errors import YolortError
-from yolort.urls import LIVE_SCHEMES, scheme_of
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.common.urls import LIVE_SCHEMES, scheme_of
 from yolort.video.connect import Connector, Replay
 from yolort.video.decode import Video, cause_of
 from yolort.video.download import DownloadError
 from yolort.video.interrupt import interrupt_on
-from yolort.video.result import Picture
+from yolort.video.result import TimedFrame
 from yolort.video.sources import Source
 from yolort.video.timeline import Timeline
 
@@ -58,7 +58,7 @@ class VideoReader:
         if source.kind == "url" and reading.live is not None:
             source.live = reading.live
 
-    def pictures(self, on_outage: Callable[[], None]) -> Iterator[Picture]:
+    def timed_frames(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
         abort = self._connector.session.abort
         self._reading.aborts.add(abort)
         try:
@@ -66,7 +66,7 @@ class VideoReader:
         finally:
             self._reading.aborts.discard(abort)
 
-    def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[Picture]:
+    def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
         source, reading, wait, lost_at = self._source, self._reading, _FIRST_WAIT, time.monotonic()
         if source.kind != "file":
             interrupt_on(reading.stop)
@@ -92,15 +92,15 @@ class VideoReader:
             reading.stop.wait(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
 
-    def _attempt(self) -> Generator[Picture, None, _Outage | None]:
-        """One connection's pictures. Returns None if the source has no more."""
+    def _attempt(self) -> Generator[TimedFrame, None, _Outage | None]:
+        """One connection's images. Returns None if the source has no more."""
         source, connector = self._source, self._connector
         try:
             # If the program has turned FFmpeg's log on, its lines would show the URL.
             with av.logging.Capture() as lines, connector.connect() as opened:
                 if not isinstance(opened, Video):
                     source.kind, source.live, source.length, source.relative = "image", False, 1, Path()
-                    yield Picture(source, 0, 0.0, opened, self._reading.clock())
+                    yield TimedFrame(source, 0, 0.0, opened, self._reading.clock())
                     return None
                 yield from self._pictures_of(opened, lines.clear)
                 if self._reading.stop.is_set():
@@ -147,7 +147,7 @@ class VideoReader:
         }.get(source.kind, "Check the address and the server.")
         return YolortError(f"{source.name}: cannot read it ({outage.cause}). {remedy}")
 
-    def _pictures_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[Picture]:
+    def _pictures_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[TimedFrame]:
         source, reading, connector = self._source, self._reading, self._connector
         is_paced = source.live and connector.segmented  # a segment comes all at once, and most of it would be dropped
         is_camera = source.live and source.kind == "url" and scheme_of(source.target) in LIVE_SCHEMES
@@ -164,7 +164,7 @@ class VideoReader:
             if frame is None:
                 silence = time.monotonic() - heard_at
                 if source.live and not is_paced and current_from is not None and silence > reading.timeout:
-                    raise av.error.TimeoutError(110, "no frames")  # the sound goes on, but not the picture
+                    raise av.error.TimeoutError(110, "no frames")  # the sound goes on, but not the image
                 continue
             if is_paced:
                 # A frame is due one interval after the last. After a late segment, frames come a little faster.
@@ -178,7 +178,7 @@ class VideoReader:
             video.damage.passed(self._count, frame[0])
             self._count += 1
             if self._last_frame_at >= current_from:
-                yield Picture(source, self._count - 1, *frame, reading.clock())
+                yield TimedFrame(source, self._count - 1, *frame, reading.clock())
             heard_at = time.monotonic()
 
     def _check_whole(self, video: Video) -> None:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolort.ops.frames import Frame
-from yolort.runtime.detections import Detections
+from yolort.core.detections import Detections
+from yolort.core.frame import Frame
 from yolort.video.sources import Source
 
 
-class Picture(NamedTuple):
+class TimedFrame(NamedTuple):
     """A frame on its way to the detector."""
 
     source: Source

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from yolort.files import writing
+from yolort.common.files import writing
+from yolort.drawing.boxes import draw
 from yolort.images import write_image
-from yolort.runtime.draw import draw
 from yolort.video.result import Result
 from yolort.video.signals import uninterrupted
 from yolort.video.sources import Source
@@ -32,19 +32,19 @@ class Saver:
 
     @uninterrupted()  # or Ctrl-C could leave a file that is claimed and empty
     def add(self, result: Result) -> None:
-        source, picture = result.origin, draw(result.frame, result.detections)
+        source, frame = result.origin, draw(result.frame, result.detections)
         if source.kind == "image":
             suffix = source.relative.suffix
             names = self._names(source, suffix if suffix.lower() in _KEPT_SUFFIXES else ".png")
             path = next(path for path in names if not os.path.lexists(path))
-            write_image(path, picture[..., ::-1])
+            write_image(path, frame[..., ::-1])
             self.saved.append(path)
             return
         if source not in self._writers:
             from yolort.video.writer import VideoWriter
 
             self._writers[source] = VideoWriter(self._claim_video(source), source, self._threads)
-        self._writers[source].write(picture, result.time)
+        self._writers[source].write(frame, result.time)
 
     def _names(self, source: Source, suffix: str) -> Iterator[Path]:
         if source.relative.name:

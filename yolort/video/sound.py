@@ -32,7 +32,7 @@ class Sound:
     def add(self, packet: Any, offset: float | None) -> None:
         """`offset` takes the container's times to the video's. It is None until the first frame is decoded."""
         if self.template is None:
-            with contextlib.suppress(av.FFmpegError):  # a gap in the sound does not stop the pictures
+            with contextlib.suppress(av.FFmpegError):  # a gap in the sound does not stop the images
                 self._unplaced.extend(packet.decode())
         elif packet.size:
             self._unplaced.append(packet)

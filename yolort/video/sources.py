@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from yolort import images, urls
-from yolort.errors import YolortError
-from yolort.ops.frames import Frame
+from yolort import images
+from yolort.common import urls
+from yolort.common.errors import YolortError
+from yolort.core.frame import Frame
 from yolort.video.stills import is_still
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Telling still pictures from videos. FFmpeg would open a still too, and of a phone's HEIC would give one tile."""
+"""Telling still images from videos. FFmpeg would open a still too, and of a phone's HEIC would give one tile."""
 
 import re
 from pathlib import Path

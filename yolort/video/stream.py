@@ -4,10 +4,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from yolort.console import log
-from yolort.errors import YolortError
-from yolort.ops.settings import Settings
-from yolort.runtime.detector import Detector
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.core.interfaces import FrameDetector
+from yolort.core.settings import Settings
 from yolort.video.pipeline import Pipeline
 from yolort.video.read import Reading
 from yolort.video.result import Result
@@ -26,7 +26,7 @@ class Stream:
 
     def __init__(
         self,
-        detector: Detector,
+        detector: FrameDetector,
         sources: Sequence[Source],
         settings: Settings,
         reading: Reading,
@@ -37,8 +37,7 @@ class Stream:
     ) -> None:
         gpu = detector.engine.gpu.number if detector.engine.gpu else None
         reading.gpu = gpu if nvdec else None
-        batch = 1 if gpu is None else detector.description.batch  # the cpu backend's batch is its lanes, a frame each
-        self._pipeline = Pipeline(detector, settings, sources, reading, batch, gpu)
+        self._pipeline = Pipeline(detector, settings, sources, reading, detector.engine.batch, gpu)
         self._on_error, self._on_end, self._unfinished = on_error, on_end, len(sources)
         self._errors: list[YolortError] = []
         self._count = 0

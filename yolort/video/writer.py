@@ -12,8 +12,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
-from yolort.files import StrPath, writing
-from yolort.runtime.hardware import thread_count
+from yolort.common.files import StrPath, writing
+from yolort.core.threads import thread_count
 from yolort.video.growing import GrowingFile
 from yolort.video.signals import uninterrupted
 from yolort.video.sources import Source

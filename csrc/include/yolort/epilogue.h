@@ -1,12 +1,10 @@
 // What follows a convolution, in place and in one pass: values = after(before(values + bias) + residual).
-// Only the cuda backend needs it, so it has no CPU twin. No workspace.
+// Only the cuda backend needs it, so it has no CPU kernel. No workspace.
 #pragma once
 
 #include "yolort/types.h"
 
 namespace yolort {
-
-enum class Activation : int32_t { kLinear, kLeaky, kLogistic, kRelu6, kSwish, kMish };
 
 struct Epilogue {
   void* values;          // NHWC

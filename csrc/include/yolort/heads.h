@@ -9,6 +9,7 @@ namespace yolort {
 
 inline constexpr int kMaxHeads = 6;
 inline constexpr int kMaxAnchors = 16;
+inline constexpr int kMaxBins = 64;
 
 enum class HeadKind : int32_t {
   kYolo,
@@ -16,7 +17,33 @@ enum class HeadKind : int32_t {
   kRegion,
   kRegionLogistic,
   kBoxes,  // already decoded: corners in input pixels, then objectness and scores as probabilities
+  kYoloV5,
+  kYoloX,
+  kDistances,  // YOLOv8 and later: no anchors and no objectness
 };
+
+// How a box's entries give its corners. "Offset" is the centre's place in its cell, after any logistic.
+enum class BoxCoding : int32_t {
+  kExponential,  // offset; size = e^t * anchor
+  kSquared,      // offset; size = (2 * logistic(t))^2 * anchor
+  kFree,         // the offset as it is, with no logistic; size = e^t cells
+  kDistances,    // from the cell's centre to the left, top, right and bottom, in cells: a value each, or `bins` logits
+  kCorners,
+};
+
+// What a kind of head means. `layout_of` in csrc/common/heads.cpp is the one table of them.
+struct Layout {
+  BoxCoding coding;
+  bool activated;  // the network has applied the logistics itself
+  bool softmax;    // the classes share one
+  bool anchors_in_cells;
+  bool has_objectness;
+  int32_t bins;         // entries for each of a box's four numbers
+  int32_t first_class;  // a box's entries are its four numbers, its objectness if it has one, and its classes
+};
+
+// Where a head with objectness has it, and its first class. Only such heads have a class tree or a loss.
+inline constexpr int kObjectness = 4, kFirstClass = 5;
 
 struct TreeNode {
   int32_t parent, group_begin, group_end, first_child;
@@ -41,7 +68,7 @@ struct HeadTensor {
 
 struct Head {
   HeadTensor tensor;
-  HeadKind kind;
+  Layout layout;
   int32_t anchors;
   int32_t first_box;  // boxes are numbered by head, then anchor, then row, then column
   float scale_xy;
@@ -56,6 +83,9 @@ struct Heads {
   DType dtype;
   int32_t count, batch, classes, boxes, width, height;
 };
+
+// Whether the loss knows every head's layout.
+bool has_loss(const Heads& heads);
 
 // Throws std::invalid_argument unless the tensors fit the spec.
 Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensor>& tensors, DType dtype, int64_t batch,

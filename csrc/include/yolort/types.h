@@ -14,6 +14,8 @@ using Stream = CUstream_st*;  // cudaStream_t, without CUDA's headers
 
 enum class DType : int32_t { kFloat32, kFloat16 };
 
+enum class Activation : int32_t { kLinear, kLeaky, kLogistic, kRelu6, kSwish, kMish };
+
 struct alignas(16) Box {
   float left, top, right, bottom;
 };

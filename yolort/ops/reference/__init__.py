@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolort import reference as in_numpy
-from yolort.ops.frames import Frame
-from yolort.ops.reference.loss import region_loss
-from yolort.ops.settings import Settings
-from yolort.spec import Resize, Spec
+from yolort.core import reference as in_numpy
+from yolort.core.frame import Frame
+from yolort.core.preprocessing import DARKNET, Preprocessing, Resize
+from yolort.core.settings import Settings
+from yolort.core.spec import Spec
+from yolort.ops.reference.region_loss import region_loss
 
 __all__ = ["decode", "nms", "preprocess", "region_loss"]
 
@@ -20,9 +21,11 @@ def _stacked(images: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[Tensor, T
     return first, second
 
 
-def preprocess(frames: Sequence[Frame], size: tuple[int, int], resize: Resize) -> tuple[Tensor, Tensor]:
+def preprocess(
+    frames: Sequence[Frame], size: tuple[int, int], resize: Resize, preprocessing: Preprocessing = DARKNET
+) -> tuple[Tensor, Tensor]:
     """The input and geometry of `yolort.ops.preprocess`, on the host."""
-    return _stacked([in_numpy.preprocess(frame, size, resize) for frame in frames])
+    return _stacked([in_numpy.preprocess(frame, size, resize, preprocessing) for frame in frames])
 
 
 def decode(heads: Sequence[Tensor], spec: Spec, settings: Settings | None = None) -> tuple[Tensor, Tensor]:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from yolort.spec import Head
-from yolort.tree import Tree
+from yolort.core.heads import Head
+from yolort.core.tree import Tree
 
 
 def by_box(tensor: Tensor, head: Head) -> Tensor:
@@ -17,7 +17,7 @@ def layout(values: Tensor, head: Head, size: tuple[int, int]) -> tuple[Tensor, T
     rows, columns = values.shape[2:4]
     cells = torch.stack(torch.meshgrid(torch.arange(columns), torch.arange(rows), indexing="xy"), dim=-1).to(values)
     cell_size = values.new_tensor([size[0] / columns, size[1] / rows])
-    anchors = values.new_tensor(head.anchors) * (cell_size if head.kind == "region" else 1)
+    anchors = values.new_tensor(head.anchors) * (cell_size if head.layout.anchors == "cells" else 1)
     return cells, cell_size, anchors[:, None, None]
 
 

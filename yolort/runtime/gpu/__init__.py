@@ -1,1 +1,1 @@
-"""The pipeline that the cuda and tensorrt backends share, and the network step of each."""
+"""Where the TensorRT plugin library is."""

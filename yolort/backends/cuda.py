@@ -1,0 +1,33 @@
+"""The cuda backend: cuDNN through torch, in a CUDA graph."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yolort.backends.backend import Backend, built_for
+from yolort.core.driver import Gpu
+from yolort.core.installation import version_of
+from yolort.core.interfaces import Engine
+from yolort.core.plan import Plan, PlanInfo
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class CudaBackend(Backend):
+    name, title, precisions = "cuda", "cuDNN", ("fp32", "fp16", "bf16")
+
+    def compile(self, path: Path, graph: "onnx.ModelProto", info: PlanInfo, gpu: Gpu | None) -> Plan:
+        from yolort.graph.passes import with_precision
+        from yolort.graph.support import check_supported
+
+        check_supported(typed := with_precision(graph, info.precision), "the cuda backend")
+        info = replace(info, built_for=built_for("torch", version_of("torch"), gpu))
+        return Plan(path, info, typed.SerializeToString())
+
+    def open(self, plan: Plan, gpu: Gpu | None, threads: int) -> Engine:
+        from yolort.backends.cuda_graph.engine import open_gpu_engine
+        from yolort.backends.cudnn import CudnnNetwork
+
+        assert gpu
+        return open_gpu_engine(plan, gpu, CudnnNetwork)

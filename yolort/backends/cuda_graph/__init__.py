@@ -1,0 +1,1 @@
+"""The engine that the cuda and tensorrt backends share."""

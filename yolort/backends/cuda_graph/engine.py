@@ -1,0 +1,272 @@
+"""From frames to boxes on a GPU: one upload of the controls, one graph, one copy back."""
+
+import contextlib
+import queue
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yolort import _C
+from yolort.backends.cuda_graph.buffers import Staging, controls_for, results_for
+from yolort.backends.cuda_graph.stream import CudaStream
+from yolort.common.errors import YolortError
+from yolort.core.cuda_threads import capture_lock
+from yolort.core.detections import Detections
+from yolort.core.driver import Gpu
+from yolort.core.frame import Frame
+from yolort.core.interfaces import Stopwatch, Trace
+from yolort.core.plan import Plan, PlanInfo
+from yolort.core.postprocess import Postprocess, Results, Thresholds, decoded_boxes
+from yolort.core.settings import Settings
+from yolort.ops.device import KernelDevice
+from yolort.ops.nms import Boxes
+
+LANES = 2  # one stages and uploads its frames while the other computes
+_NO_KERNEL = "CUDA: no kernel image", "CUDA: the provided PTX"  # from csrc/cuda/launch.cuh
+
+
+class Step(NamedTuple):
+    """A network, bound to the buffers of one batch size."""
+
+    run: Callable[[], Sequence[Tensor]]  # queues the work and returns the heads
+    can_capture: Callable[[], bool] = lambda: True  # asked after a first run
+
+
+class Network(Protocol):
+    executor: str
+    interleaved: bool  # whether it wants its input channels-last, padded to 8 channels
+
+    def bind(self, stream: CudaStream, tensors: Mapping[str, Tensor]) -> Step:
+        """`tensors` has "images", the controls and the results."""
+
+    def warmed(self) -> None:
+        """Every step has run once."""
+
+
+class _Slot:
+    """The buffers and the graph of one batch size. It is in no reference cycle, so it is freed with its engine."""
+
+    def __init__(self, stream: CudaStream, network: Network, info: PlanInfo, batch: int) -> None:
+        spec, device = info.spec, stream.device
+        self.batch, self._stream, self._info = batch, stream, info
+        self._preprocessing = spec.preprocessing.fields(spec.resize)
+        self.controls, self.results = controls_for(stream, info, batch), results_for(stream, info, batch)
+        shape = batch, _C.INTERLEAVED_CHANNELS if network.interleaved else 3, spec.size[1], spec.size[0]
+        dtype = torch.float16 if info.is_half else torch.float32
+        self.images = device.empty(shape, dtype, channels_last=network.interleaved)
+        self._step = network.bind(stream, {"images": self.images, **self.controls.device, **self.results.device})
+        if not info.plugins:
+            self._postprocessing = Postprocess(spec, info.head_shapes, batch, device)
+        self.controls.upload()  # all zeros: black frames, and a max_det of 0
+        self._graph = self.captured(self._run)
+
+    @property
+    def stages(self) -> dict[str, Callable[[], None]]:
+        stages = {"preprocess": self._preprocess, "network": self._network}
+        return stages if self._info.plugins else stages | {"postprocess": self._postprocess}
+
+    def captured(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """`work` runs once first: no capture allows what a first run does, and cuDNN has one in each thread."""
+        work()
+        self._stream.wait()
+        return self._stream.capture(work) if self._step.can_capture() else None
+
+    def launch(self) -> None:
+        (self._graph or self._run)()
+
+    def _preprocess(self) -> None:
+        with self._stream.device.kernels() as kernels:
+            kernels.preprocess(self.controls.device["table"], self.images)
+
+    def _network(self) -> None:
+        self.heads = self._step.run()
+
+    def _postprocess(self) -> None:
+        controls, results = self.controls.device, Results(**self.results.device)
+        thresholds = Thresholds(controls["settings"], controls["class_conf"])
+        with self._stream.device.kernels() as kernels:
+            self._postprocessing.run(kernels, self.heads, thresholds, controls["geometry"], results)
+
+    def _run(self) -> None:
+        for stage in self.stages.values():
+            stage()
+
+    def fill(self, frames: Sequence[Frame], settings: Settings) -> None:
+        host, spec, count = self.controls.host, self._info.spec, len(frames)
+        with self._stream.device.kernels() as kernels:
+            described = [frame.native for frame in frames], *spec.size, self._preprocessing
+            kernels.describe(*described, host["table"][:count], host["geometry"][:count])
+        host["settings"][:count], host["class_conf"][:count] = settings.packed(spec)
+        host["table"][count:] = host["settings"][count:] = 0
+        host["settings"][count:, 0] = 1  # a conf that nothing passes
+        self.controls.upload()
+
+    def found(self, count: int) -> list[Detections]:
+        return [Results(**self.results.host).detections(image, self._info.spec) for image in range(count)]
+
+    def decoded(self, image: int) -> np.ndarray | None:
+        if self._info.plugins:
+            return None
+        return decoded_boxes(
+            *(part[image].cpu().numpy() for part in (self._postprocessing.best, self._postprocessing.records))
+        )
+
+
+class _Lane:
+    """A stream with its staging memory and its slots. It serves one call at a time."""
+
+    def __init__(self, stream: CudaStream, network: Network, info: PlanInfo) -> None:
+        sizes = {min(2**power, info.batch) for power in range(info.batch.bit_length() + 1)}
+        self.stream = stream
+        with stream.active():
+            self._staging = Staging(stream)
+            # The largest first, so that the smaller graphs fit into its memory.
+            self._slots = [_Slot(stream, network, info, size) for size in sorted(sizes, reverse=True)]
+        self._held: object = None
+        weakref.finalize(self, stream.wait).atexit = False  # an engine that is dropped may still be running
+
+    def start(self, frames: Sequence[Frame], settings: Settings, to_host: bool = True) -> _Slot:
+        """Queue a batch. Its frames are held until the next batch, since the GPU may still be reading them.
+
+        Args:
+            to_host: also queue the copy of the results to the host. The caller must then `finish`.
+        """
+        self.stream.wait()  # the pinned buffers may still feed a batch that nobody waited for
+        for device in {frame.arrays[0].device for frame in frames if frame.on_device}:
+            self.stream.follow_caller(device)
+        slot = next(slot for slot in reversed(self._slots) if slot.batch >= len(frames))
+        with self.stream.active():
+            self._held = frames, (moved := self._staging.upload(frames, borrow=to_host))
+            slot.fill(moved, settings)
+            slot.launch()
+            if to_host:
+                slot.results.download()
+        return slot
+
+    def finish(self) -> None:
+        self.stream.wait()
+        self._held = None
+
+
+class GpuEngine:
+    def __init__(self, info: PlanInfo, network: Network, streams: Sequence[CudaStream], gpu: Gpu) -> None:
+        self.gpu: Gpu | None = gpu
+        self.executor, self.max_det = network.executor, info.max_det
+        self.lanes, self.precision, self.batch = len(streams), info.precision, info.batch
+        self._streams = streams
+        self._idle: queue.Queue[_Lane] = queue.Queue()
+        for stream in streams:
+            self._idle.put(_Lane(stream, network, info))
+        network.warmed()
+
+    @contextlib.contextmanager
+    def _lane(self) -> Iterator[_Lane]:
+        lane = self._idle.get()
+        try:
+            yield lane
+        finally:
+            self._idle.put(lane)
+
+    def _batches(self, frames: Sequence[Frame]) -> list[Sequence[Frame]]:
+        return [frames[start : start + self.batch] for start in range(0, len(frames), self.batch)]
+
+    def detect(
+        self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
+    ) -> list[Detections]:
+        """Each batch starts on a free lane, if there is one, before the batch ahead of it is waited for."""
+        found: list[Detections] = []
+        held: list[_Lane] = []
+        running: deque[tuple[_Lane, _Slot, int]] = deque()
+        watch = Stopwatch(stages)
+
+        def finish_oldest() -> _Lane:
+            lane, slot, count = running.popleft()
+            lane.finish()
+            found.extend(slot.found(count))
+            watch.lap("device")
+            return lane
+
+        try:
+            for batch in self._batches(frames):
+                try:
+                    # A caller that holds a lane never waits for a second one: two such callers would wait for ever.
+                    held.append(lane := self._idle.get(block=not held))
+                except queue.Empty:
+                    lane = finish_oldest()
+                running.append((lane, lane.start(batch, settings), len(batch)))
+                watch.lap("upload")
+            while running:
+                finish_oldest()
+        finally:
+            for lane in held:
+                self._idle.put(lane)
+        return found
+
+    def detect_on_device(self, frames: Sequence[Frame], settings: Settings) -> Boxes:
+        if not frames:
+            raise YolortError("on_device got no frames. Pass at least one.")
+        parts = []
+        for batch in self._batches(frames):
+            with self._lane() as lane:
+                results = lane.start(batch, settings, to_host=False).results.device
+                # The copies are made on the caller's stream, whose memory they are; the lane then waits for them.
+                lane.stream.lead_caller()
+                rows = [results[name][: len(batch), : settings.max_det] for name in ("boxes", "scores", "classes")]
+                parts.append([tensor.clone() for tensor in (*rows, results["counts"][: len(batch), 0])])
+                lane.stream.follow_caller(lane.stream.device.torch_device)
+        return Boxes(*(torch.cat(column) if len(column) > 1 else column[0] for column in zip(*parts, strict=True)))
+
+    def trace(self, frames: Sequence[Frame], settings: Settings) -> list[Trace]:
+        traces = []
+        for batch in self._batches(frames):
+            with self._lane() as lane:
+                slot = lane.start(batch, settings)
+                lane.finish()
+                images, *heads = (
+                    t.to("cpu", torch.float32, copy=True).numpy() for t in (slot.images[:, :3], *slot.heads)
+                )
+                for image, found in enumerate(slot.found(len(batch))):
+                    traces.append(Trace(images[image], [head[image] for head in heads], found, slot.decoded(image)))
+        return traces
+
+    def time_kernels(self, frame: Frame, settings: Settings) -> dict[str, float]:
+        """Milliseconds on the device for each stage of one frame, each replayed as a graph of its own."""
+        with self._lane() as lane:
+            slot = lane.start([frame], settings)
+            heads, times = slot.heads, {}
+            with capture_lock, lane.stream.active():
+                for name, stage in slot.stages.items():
+                    times[f"device: {name}"] = lane.stream.milliseconds(slot.captured(stage) or stage)
+                    slot.heads = heads  # those of the whole graph, which a capture of the network has replaced
+                    slot.launch()
+            lane.finish()
+        return times
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.wait()
+
+
+def open_gpu_engine(plan: Plan, gpu: Gpu, load: Callable[[Plan, KernelDevice], Network]) -> GpuEngine:
+    try:
+        streams = [CudaStream(gpu.number) for _ in range(LANES)]
+        with capture_lock, streams[0].active():
+            network = load(plan, streams[0].device)
+            streams[0].wait()
+            return GpuEngine(plan.info, network, streams, gpu)
+    except torch.OutOfMemoryError as error:
+        raise YolortError(
+            f"{plan.path}: does not fit in the free memory of {gpu}. Build it with a smaller --batch."
+        ) from error
+    except RuntimeError as error:
+        if not str(error).startswith(_NO_KERNEL):
+            raise
+        raise YolortError(
+            f"yolort's kernels were built for the architectures {_C.CUDA_ARCHITECTURES} and do not run on {gpu}. "
+            f"Install it again with CUDAARCHS={gpu.capability[0]}{gpu.capability[1]} in the environment."
+        ) from error

@@ -1,0 +1,95 @@
+"""Everything that the GPU pipeline asks of CUDA itself: a stream, pinned memory, graphs and events."""
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable, Iterator
+
+import torch
+
+from yolort.core import driver
+from yolort.core.cuda_threads import capture_lock
+from yolort.ops.device import KernelDevice
+
+
+@functools.cache
+def _capture_stream(index: int) -> torch.cuda.Stream:
+    """Not one of the 32 streams that torch deals out in turn, where another thread's work could enter the graph."""
+    return torch.cuda.ExternalStream(driver.new_stream(index), torch.device("cuda", index))
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Destroying a dead graph or engine would end a capture, and the collector may do that at any allocation."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class CudaStream:
+    """One stream of one GPU."""
+
+    def __init__(self, index: int) -> None:
+        self.device = KernelDevice(torch.device("cuda", index))
+        self._stream = torch.cuda.Stream(index)
+        with capture_lock:
+            self._for_capture = _capture_stream(index)
+        self._pool = torch.cuda.graph_pool_handle()  # its graphs never run together, so they share their memory
+
+    @property
+    def handle(self) -> int:
+        """Where work is queued now: inside `active`, its own stream or the one that is being captured."""
+        return torch.cuda.current_stream(self.device.torch_device).cuda_stream
+
+    def pinned(self, size: int) -> torch.Tensor:
+        return torch.zeros(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Makes the device and the stream current in this thread."""
+        # A buffer made in a caller's inference mode could not be written by a later call outside it.
+        with (
+            torch.cuda.device(self.device.torch_device),
+            torch.cuda.stream(self._stream),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
+            yield
+
+    def follow_caller(self, device: torch.device) -> None:
+        """Later work waits for what the caller has queued on its current stream of `device`."""
+        self._stream.wait_stream(torch.cuda.current_stream(device))
+
+    def lead_caller(self) -> None:
+        """The caller's current stream waits for what is queued here."""
+        torch.cuda.current_stream(self.device.torch_device).wait_stream(self._stream)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Record `work`, which this thread has run before, and return what launches it on the current stream."""
+        graph = torch.cuda.CUDAGraph()
+        with capture_lock, _no_collection(), torch.cuda.stream(self._for_capture):
+            torch.cuda.empty_cache()  # a capture can neither use nor free what the warm-up left in torch's cache
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+        return graph.replay
+
+    def milliseconds(self, work: Callable[[], None], repeats: int = 20) -> float:
+        """The device's time for one `work`, with the launches back to back."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        work()
+        start.record(self._stream)
+        for _ in range(repeats):
+            work()
+        end.record(self._stream)
+        end.synchronize()
+        return float(start.elapsed_time(end)) / repeats

@@ -1,0 +1,80 @@
+"""The network on OpenVINO."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from yolort.backends.openvino.importing import import_openvino
+from yolort.core.interfaces import HostNetwork, HostStep
+from yolort.core.plan import Plan
+
+_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+
+
+class _Library(NamedTuple):
+    core: Any
+    precisions: set[str]
+    process: int
+
+
+@functools.cache
+def _library() -> _Library:
+    core = import_openvino().Core()
+    # It is never freed. That can leave its thread an unmapped signal stack, and in a fork it waits for lost threads.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(core))
+    listed = {name.lower() for name in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")}
+    if str(core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()) != "bf16":
+        listed.discard("bf16")  # AVX-512 without its bf16 instructions only imitates it, slowly
+    return _Library(core, (listed | {"fp32"}) & set(_TYPES), os.getpid())
+
+
+def core() -> Any:
+    """OpenVINO's Core: one for the process."""
+    return _library().core
+
+
+def native_precisions() -> set[str]:
+    """The floating-point types that this processor computes in."""
+    return _library().precisions
+
+
+def is_forked() -> bool:
+    """Whether OpenVINO was started before this process was forked. Its threads are gone, and may have held locks."""
+    return _library().process != os.getpid()
+
+
+def open_network(
+    plan: Plan, threads: int, allocate: Callable[[tuple[int, ...]], np.ndarray] | None = None
+) -> HostNetwork:
+    """A plan with a batch of 1 gives all the threads to one frame. A larger batch shares them among that many frames,
+    for higher throughput and higher latency.
+
+    Args:
+        allocate: makes the buffers of the network's one step, where the caller wants to choose their memory.
+    """
+    info, (width, height) = plan.info, plan.info.spec.size
+    floats = info.precision if info.precision in native_precisions() else "fp32"
+    streams = 1 if allocate else min(info.batch, threads)
+    config = {"INFERENCE_PRECISION_HINT": _TYPES[floats], "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    config |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": str(streams)} if streams > 1 else {}
+    lanes = streams if allocate or threads == 1 else streams + 1  # the extra one prepares its frame while others run
+    allocate = allocate or functools.partial(np.empty, dtype=np.float32)
+    steps, tensor = [], import_openvino().Tensor
+    try:
+        model = core().read_model(plan.payload)
+        model.reshape([1, 3, height, width])
+        compiled = core().compile_model(model, "CPU", config)
+        for _ in range(lanes):
+            request, image = compiled.create_infer_request(), allocate((1, 3, height, width))
+            heads = [allocate((1, *shape)) for shape in info.head_shapes]
+            request.set_input_tensor(tensor(image, shared_memory=True))
+            for index, head in enumerate(heads):
+                request.set_output_tensor(index, tensor(head, shared_memory=True))
+            steps.append(HostStep(image, heads, functools.partial(request.infer, share_outputs=True)))
+    except Exception as error:  # OpenVINO's front ends raise plain Exceptions
+        raise plan.cannot_run(f"OpenVINO cannot load it ({str(error).strip().splitlines()[-1]})") from error
+    return HostNetwork("OpenVINO", "int8" if info.precision == "int8" else floats, steps)

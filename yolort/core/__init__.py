@@ -1,0 +1,1 @@
+"""Specs, frames, detections, plans and devices. Importing any of it needs only NumPy and the compiled module."""

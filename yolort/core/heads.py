@@ -1,0 +1,119 @@
+"""What a network's output tensors mean. `_LAYOUTS` is the one table of head kinds in Python."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from yolort import _C
+from yolort.common import limits
+from yolort.common.errors import YolortError
+
+HeadKind: TypeAlias = Literal["region", "yolo", "yolov5", "yolox", "distances", "boxes"]
+# How a box's first entries give its corners. csrc/include/yolort/heads.h explains each.
+BoxCoding: TypeAlias = Literal["exponential", "squared", "free", "distances", "corners"]
+
+
+class Layout(NamedTuple):
+    code: _C.HeadKind
+    coding: BoxCoding
+    anchors: Literal["pixels", "cells", "none"]  # their unit
+    activated: bool = False  # the network has applied the logistics itself
+    softmax: bool = False  # the classes share one
+    has_objectness: bool = True
+    has_loss: bool = False
+
+
+_LAYOUTS = {
+    "yolo": Layout(_C.HeadKind.YOLO, "exponential", "pixels", has_loss=True),
+    "yolo, new_coords": Layout(_C.HeadKind.YOLO_NEW_COORDS, "squared", "pixels", activated=True, has_loss=True),
+    "region": Layout(_C.HeadKind.REGION, "exponential", "cells", softmax=True, has_loss=True),
+    "region, logistic": Layout(_C.HeadKind.REGION_LOGISTIC, "exponential", "cells", has_loss=True),
+    "yolov5": Layout(_C.HeadKind.YOLOV5, "squared", "pixels"),
+    "yolox": Layout(_C.HeadKind.YOLOX, "free", "none"),
+    "distances": Layout(_C.HeadKind.DISTANCES, "distances", "none", has_objectness=False),
+    "boxes": Layout(_C.HeadKind.BOXES, "corners", "none", activated=True),
+}
+_KINDS = [kind for kind in _LAYOUTS if "," not in kind]
+_NO_ANCHORS = ((1.0, 1.0),)  # one box a cell
+
+
+@dataclass(frozen=True)
+class Head:
+    """One output tensor, [batch, anchors * entries, grid height, grid width].
+
+    A box's entries are its four numbers, its objectness if the kind has one, and its classes.
+
+    Attributes:
+        kind: "region" (YOLOv2), "yolo" (Darknet's YOLOv3 and later), "yolov5" (also v7), "yolox", "distances" (YOLOv6,
+            v8 and later; no objectness), or "boxes" (corners in input pixels, objectness and scores, all decoded).
+        anchors: (width, height) pairs: in grid cells for "region", in input pixels for "yolo" and "yolov5".
+        scale_xy: how far a centre may leave its cell (Darknet's `scale_x_y`; 2 for YOLOv5).
+        new_coords: a "yolo" network has applied the logistic itself, and sizes are (2t)^2 rather than exp(t).
+        softmax: whether a "region" head's classes share a softmax. Otherwise each has its own logistic.
+        bins: for "distances", the entries for each side of a box: 1, or the logits of a distribution.
+    """
+
+    kind: HeadKind
+    anchors: tuple[tuple[float, float], ...] = ()
+    scale_xy: float = 1.0
+    new_coords: bool = False
+    softmax: bool = True
+    bins: int = 1
+
+    def __post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise YolortError(f"a head's kind is {self.kind!r}. Use one of {', '.join(_KINDS)}.")
+        if self.new_coords and self.kind != "yolo":
+            raise YolortError(f"new_coords is set on a {self.kind!r} head. Only 'yolo' heads have it.")
+        anchors = tuple((float(w), float(h)) for w, h in self.anchors)
+        if self.layout.anchors == "none":
+            if anchors not in ((), _NO_ANCHORS):
+                raise YolortError(f"a {self.kind!r} head has no anchors. Leave them out.")
+            anchors = _NO_ANCHORS
+        object.__setattr__(self, "anchors", anchors)
+        sizes = [side for anchor in self.anchors for side in anchor]
+        if not sizes or not all(0 < value < math.inf for value in (*sizes, self.scale_xy)):
+            raise YolortError(f"a head has anchors {self.anchors} and scale {self.scale_xy}. All must be above zero.")
+        limits.check(len(self.anchors), _C.MAX_ANCHORS, "the number of anchors in a head", "Use fewer.")
+        most_bins = _C.MAX_BINS if self.layout.coding == "distances" else 1
+        if not isinstance(self.bins, int) or not 1 <= self.bins <= most_bins:
+            raise YolortError(f"a {self.kind!r} head has {self.bins} bins. It can have 1 to {most_bins}.")
+
+    @property
+    def layout(self) -> Layout:
+        if self.new_coords:
+            return _LAYOUTS["yolo, new_coords"]
+        return _LAYOUTS["region, logistic" if self.kind == "region" and not self.softmax else self.kind]
+
+    @property
+    def first_class(self) -> int:
+        """The entry of class 0. Objectness, if there is any, is the one before it."""
+        return 4 * self.bins + self.layout.has_objectness
+
+    def entries(self, classes: int) -> int:
+        return self.first_class + classes
+
+    def channels(self, classes: int) -> int:
+        return len(self.anchors) * self.entries(classes)
+
+
+def darknet_channels(anchors: int, classes: int) -> int:
+    """The channels of a "yolo" or "region" head, for where only the number of its anchors is known."""
+    return anchors * Head("yolo", _NO_ANCHORS).entries(classes)
+
+
+class HeadFields(NamedTuple):
+    """A spec's heads as the kernels and the TensorRT plugins take them, by these names."""
+
+    classes: int
+    width: int
+    height: int
+    kinds: list[int]
+    anchor_counts: list[int]
+    anchors: list[float]
+    scales: list[float]
+
+    def box_count(self, shapes: Sequence[Sequence[int]]) -> int:
+        """The boxes of one image, from its heads' [..., rows, columns] shapes."""
+        return sum(count * shape[-2] * shape[-1] for count, shape in zip(self.anchor_counts, shapes, strict=False))

@@ -1,0 +1,10 @@
+"""Preprocess, decode and NMS in plain NumPy, one image at a time.
+
+They share no code with the kernels, which are tested and verified against them.
+"""
+
+from yolort.core.reference.decode import decode
+from yolort.core.reference.nms import nms
+from yolort.core.reference.preprocess import preprocess
+
+__all__ = ["decode", "nms", "preprocess"]

@@ -1,0 +1,59 @@
+"""Greedy NMS in plain NumPy."""
+
+import numpy as np
+
+from yolort.core.settings import Settings
+
+_CHUNK = 2048  # candidates at a time, so that those after the last detection cost nothing but their sorting
+
+
+@np.errstate(all="ignore")
+def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of corner boxes that broadcast against each other."""
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
+    area_a, area_b = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
+    return shared / (area_a + area_b - shared)
+
+
+@np.errstate(all="ignore")
+def _overlap(a: np.ndarray, b: np.ndarray, diou_beta: float) -> np.ndarray:
+    if not diou_beta:
+        return box_iou(a, b)
+    between = (a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / 2
+    around = np.maximum(a[..., 2:], b[..., 2:]) - np.minimum(a[..., :2], b[..., :2])
+    return box_iou(a, b) - (np.square(between).sum(-1) / np.square(around).sum(-1)) ** diou_beta
+
+
+@np.errstate(all="ignore")
+def to_source(boxes: np.ndarray, geometry: np.ndarray) -> np.ndarray:
+    return (boxes - np.tile(geometry[2:4], 2)) * np.tile(geometry[:2], 2)
+
+
+def clip(boxes: np.ndarray, geometry: np.ndarray) -> np.ndarray:
+    return boxes.clip(0, np.tile(geometry[4:], 2))
+
+
+def nms(
+    boxes: np.ndarray, scores: np.ndarray, geometry: np.ndarray, settings: Settings, diou_beta: float = 0.0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The corners, confidences and classes of one image, from what `decode` gives."""
+    box, label = scores.nonzero()
+    order = np.argsort(-scores[box, label], kind="stable")
+    box, label, in_source = box[order], label[order], to_source(boxes, geometry)
+
+    def survivors(left: np.ndarray, winner: int) -> np.ndarray:
+        rivals = np.flatnonzero((label[left] == label[winner]) | settings.agnostic)
+        overlap = _overlap(in_source[box[winner]], in_source[box[left[rivals]]], diou_beta)
+        return np.delete(left, rivals[overlap > settings.iou])
+
+    kept: list[int] = []
+    for start in range(0, len(box), _CHUNK):
+        if len(kept) == settings.max_det:
+            break
+        left = np.arange(start, min(start + _CHUNK, len(box)))
+        for winner in kept:
+            left = survivors(left, winner)
+        while len(left) and len(kept) < settings.max_det:
+            kept.append(int(left[0]))
+            left = survivors(left[1:], kept[-1])
+    return clip(in_source[box[kept]], geometry), scores[box[kept], label[kept]], label[kept]

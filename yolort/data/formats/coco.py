@@ -1,0 +1,131 @@
+"""COCO JSON."""
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.common.files import read_text
+from yolort.data.paths import Finder, data_files
+from yolort.data.roles import ALL, role, role_of_path
+from yolort.data.split import Collector, Label, Readers, class_name, number, turned_box, whole_number
+from yolort.images import is_image
+
+
+def open_files(paths: Sequence[Path], root: Path) -> Readers:
+    """One split for each file, named after the file or its folder."""
+    # FiftyOne puts labels.json beside each split's images, and keeps the whole of COCO's own files elsewhere.
+    fiftyone = [path for path in paths if path.name.lower() == "labels.json" and path.with_name("data").is_dir()]
+    paths = fiftyone or [path for path in paths if path.name.lower().startswith("instances")] or paths
+    readers: Readers = {}
+    for path in paths:
+        split = role_of_path(path, root) or role(path.parent.name) or ALL
+        if split in readers:
+            raise YolortError(f"{root}: several JSON files hold the split {split!r}. Give the path of one, as {path}.")
+        readers[split] = functools.partial(_read, path, split, _finder(path, root))
+    return readers
+
+
+def _finder(path: Path, root: Path) -> Finder:
+    """The images are under the file's folder, unless that folder is for annotations alone."""
+    folder = path.parent
+    apart = folder.name.lower().startswith(("annot", "label"))
+    apart = apart or (folder != root and not any(map(is_image, data_files(folder))))
+    return Finder(folder, folder.parent if apart else folder)
+
+
+def read_categories(path: Path) -> dict[str, str]:
+    """The class names by their ids, where a JSON file lists categories as COCO does."""
+    document = _document(path)
+    return _categories(path, document) if isinstance(document, dict) and "categories" in document else {}
+
+
+def _document(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, limits.ANNOTATION_BYTES))
+    except json.JSONDecodeError as error:
+        raise YolortError(f"{path}:{error.lineno}: not valid JSON ({error.msg}). Mend it.") from None
+    except YolortError:
+        raise
+    except (RecursionError, ValueError):
+        raise YolortError(f"{path}: is nested too deeply or has an endless number. Export it again.") from None
+
+
+def _categories(path: Path, document: Any) -> dict[str, str]:
+    categories = _by_id(path, document, "categories", "name")
+    order = sorted(categories, key=lambda key: (len(key), key))  # numeric order, where the ids are numbers
+    return {key: class_name(str(categories[key]["name"]), f"{path}: category {key}") for key in order}
+
+
+def _read(path: Path, split: str, finder: Finder, out: Collector) -> None:
+    out.listing.others.add(path)
+    document = _document(path)
+    categories = _categories(path, document)
+    out.names = dict(enumerate(categories.values()))
+    entries = _by_id(path, document, "images", "file_name")
+    labels: dict[str, list[Label]] = {key: [] for key in entries}
+    if not out.only_listing:
+        _read_annotations(path, document, list(categories), labels, out)
+    # Label Studio draws on the upright image, but states the size that the file has before its EXIF turn.
+    info = document.get("info")
+    upright = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    written = [str(entry["file_name"]) for entry in entries.values()]
+    images = finder.images(written, role(split), out.images_by_split)
+    for (key, entry), name, image in zip(entries.items(), written, images, strict=True):
+        where = f"{path}: image {key}"
+        width, height = (whole_number(entry.get(side) or 0, where) for side in ("width", "height"))
+        if image:
+            out.add(where, image, labels[key], (width, height), upright=upright)
+        else:
+            out.add_missing(where, name, labels[key], (width, height))
+
+
+def _read_annotations(
+    path: Path, document: Any, categories: list[str], labels: dict[str, list[Label]], out: Collector
+) -> None:
+    """Add each box to the `labels` of its image."""
+    class_ids = {key: k for k, key in enumerate(categories)}
+    for index, entry in enumerate(_entries(path, document, "annotations", "image_id", "category_id")):
+        where = f"{path}: annotations[{index}]"
+        image, category, box = _id(entry["image_id"]), _id(entry["category_id"]), entry.get("bbox")
+        if image not in labels:
+            out.drop(where, "box", f"no image has the id {image}")
+        elif category not in class_ids:
+            out.drop(where, "box", f"no category has the id {category}")
+        elif not isinstance(box, list) or len(box) != 4:
+            out.drop(where, "box", "its bbox is not [x, y, width, height]")
+        else:
+            x, y, w, h = (number(value, where) for value in box)
+            crowd, ignore, area = (number(entry.get(key) or 0, where) for key in ("iscrowd", "ignore", "area"))
+            attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else entry
+            xyxy = turned_box((x, y, x + w, y + h), number(attributes.get("rotation") or 0, where))
+            labels[image].append(Label(where, class_ids[category], xyxy, ignore > 0, crowd > 0, area))
+
+
+def _id(value: Any) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _entries(path: Path, document: Any, section: str, *keys: str) -> list[dict[str, Any]]:
+    entries = document.get(section) if isinstance(document, dict) else None
+    if not isinstance(entries, list):
+        raise YolortError(
+            f"{path}: has no list of {section!r}. Give a COCO file of images, annotations and categories."
+        )
+    for index, entry in enumerate(entries):
+        for key in keys:
+            if not isinstance(entry, dict) or entry.get(key) is None:
+                raise YolortError(f"{path}: {section}[{index}] has no {key!r}. Add it, or remove the entry.")
+    return entries
+
+
+def _by_id(path: Path, document: Any, section: str, key: str) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for index, entry in enumerate(_entries(path, document, section, "id", key)):
+        if found.setdefault(_id(entry["id"]), entry) != entry:
+            raise YolortError(f"{path}: {section}[{index}] repeats the id {entry['id']}. Give each its own id.")
+    return found

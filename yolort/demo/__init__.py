@@ -1,0 +1,1 @@
+"""`yolort demo`."""

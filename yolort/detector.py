@@ -1,0 +1,227 @@
+"""From frames to boxes."""
+
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+
+from yolort.backends.table import open_engine
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath
+from yolort.core.cuda_threads import callers_cuda
+from yolort.core.detections import Detections
+from yolort.core.devices import DeviceName
+from yolort.core.frame import Frame, as_frame, is_encoded
+from yolort.core.interfaces import Engine
+from yolort.core.options import Options, settle, to_settings
+from yolort.core.plan import Plan, read_plan
+from yolort.core.settings import Settings
+from yolort.core.threads import thread_count
+
+if TYPE_CHECKING:
+    from yolort.ops.loss_config import LossConfig
+    from yolort.ops.nms import Boxes
+    from yolort.ops.region_loss import Loss
+    from yolort.video.stream import Stream
+
+
+_DECODED_BYTES = 128 * 2**20  # of a call's files, before they are run and let go
+_reopening = threading.Lock()
+
+
+def _is_batch(frames: Any) -> bool:
+    return isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
+
+
+class Detector:
+    """Runs a plan. Any thread may call it. It pickles as the plan's path and its options.
+
+    A frame is a path, a PIL image, a `Frame`, or a uint8 array or tensor in host or device memory. Height x width x 3
+    is BGR, as from OpenCV, and 3 x height x width is RGB.
+
+    Args:
+        plan: a file made by `yolort build`.
+        device: "cuda:N" or N, for a GPU plan on another GPU than the first.
+        threads: the most threads that compute on the CPU. By default, one for each core that the process may use.
+        options: see `Options`. Each can be given again on any call.
+    """
+
+    def __init__(
+        self, plan: StrPath | Plan, *, device: DeviceName = None, threads: int | None = None, **options: Unpack[Options]
+    ) -> None:
+        self.threads, self._threads_asked = thread_count(threads), threads
+        self._source = plan if isinstance(plan, Plan) else Path(plan).absolute()
+        plan = plan if isinstance(plan, Plan) else read_plan(plan)
+        self.path, self.info, self.spec = Path(plan.path).absolute(), plan.info, plan.info.spec
+        self.device, self.options = device, settle(options)
+        settings = to_settings(self.options, self.spec)  # a mistake shows before the engine is loaded
+        self._engines = {os.getpid(): open_engine(plan, device, self.threads)}  # by process
+        self._closed = False
+        if "max_det" not in self.options and self.engine.max_det < settings.max_det:
+            self.options["max_det"] = self.engine.max_det
+        self._settings = self._checked(to_settings(self.options, self.spec))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.spec.names
+
+    @property
+    def engine(self) -> Engine:
+        """A forked process opens its own. The parent's stays referenced there, since freeing it needs lost threads."""
+        if not (engine := self._engines.get(os.getpid())):
+            with _reopening:
+                engine = self._engines.get(os.getpid()) or self._reopen()
+        return engine
+
+    def _reopen(self) -> Engine:
+        if self._closed:
+            raise YolortError(f"{self.path}: this Detector is closed. Make a new one.")
+        plan = self._source if isinstance(self._source, Plan) else read_plan(self._source)
+        if plan.info != self.info:
+            raise YolortError(f"{self.path}: has changed since this Detector was made. Make a new one in the worker.")
+        return self._engines.setdefault(os.getpid(), open_engine(plan, self.device, self.threads))
+
+    def settings(self, **options: Unpack[Options]) -> Settings:
+        """This detector's options with these over them, as the kernels take them."""
+        if options.keys() <= {"color"}:
+            return self._settings
+        own_conf = self.options.get("conf")
+        base_conf = None if isinstance(own_conf, Mapping) else own_conf
+        return self._checked(to_settings(self.options | settle(options), self.spec, base_conf))
+
+    def _checked(self, settings: Settings) -> Settings:
+        if settings.max_det > self.engine.max_det:
+            raise YolortError(
+                f"{self.path}: max_det is {settings.max_det}, but the plan was built for at most "
+                f"{self.engine.max_det}. Lower it, or build with --max-det {settings.max_det}."
+            )
+        return settings
+
+    def _groups(self, frames: Any, options: Options) -> Iterator[list[Frame]]:
+        """A call's frames, in groups small enough that a long list of files is never all in memory."""
+        color, group, decoded = options.get("color", self.options.get("color")), [], 0
+        for item in frames if _is_batch(frames) else [frames]:
+            group.append(frame := as_frame(item, color))
+            decoded += frame.arrays[0].size if is_encoded(item) else 0
+            if decoded >= _DECODED_BYTES and len(group) % self.engine.batch == 0:
+                yield group
+                group, decoded = [], 0
+        yield group
+
+    def _frames(self, frames: Any, options: Options) -> list[Frame]:
+        return [frame for group in self._groups(frames, options) for frame in group]
+
+    def detect(
+        self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
+    ) -> list[Detections]:
+        """The one path that every call takes. `stages` gathers the seconds that each stage took."""
+        engine, most = self.engine, settings.max_det
+        # At the engine's own ceiling there is no room for one more, so a full result counts as cut.
+        asked = settings.with_one_more if most < engine.max_det else settings
+        results = engine.detect(frames, asked, stages)
+        return [replace(found[:most], truncated=True) if len(found) == asked.max_det else found for found in results]
+
+    @overload
+    def __call__(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[Options]) -> list[Detections]: ...
+    @overload
+    def __call__(self, frames: StrPath | Frame, **options: Unpack[Options]) -> Detections: ...
+    @overload
+    def __call__(self, frames: object, **options: Unpack[Options]) -> Any: ...
+    def __call__(self, frames: Any, **options: Unpack[Options]) -> Any:
+        """`Detections` for a frame; a list of them for a list of frames of any sizes, or for a 4-dimensional array."""
+        settings, found = self.settings(**options), []
+        for group in self._groups(frames, options):
+            found += self.detect(group, settings)
+            group.clear()
+        return found if _is_batch(frames) else found[0]
+
+    async def acall(self, frames: Any, **options: Unpack[Options]) -> Any:
+        """The call, awaitable. It runs in a worker thread, so the event loop goes on."""
+        import asyncio
+
+        gpu = self.engine.gpu
+        adopt = callers_cuda(gpu.number if gpu else None)
+
+        def call() -> Any:
+            with adopt():
+                return self(frames, **options)
+
+        return await asyncio.to_thread(call)
+
+    def stream(
+        self,
+        source: Any,
+        *,
+        live: bool | None = None,
+        timeout: float = 10.0,
+        reconnect: float = math.inf,
+        frame_rate: float | None = None,
+        nvdec: bool = True,
+        on_error: Callable[[YolortError], object] | None = None,
+        **options: Unpack[Options],
+    ) -> "Stream":
+        """A result for each frame, while the next ones are decoded and detected. Each source's come in order.
+
+        Args:
+            source: a video, an image, a folder, a glob, a URL, a camera's number, an iterable of frames, or a list of
+                these. An iterable is read in another thread, and its frames are copied.
+            live: whether URLs and iterables drop frames to stay current. By default cameras and URLs with no end do.
+                Files never do.
+            timeout: the seconds of silence after which a URL counts as lost.
+            reconnect: the seconds for which a live source that is lost is tried again.
+            frame_rate: the frames a second of an iterable whose frames have no times.
+            nvdec: with a GPU plan, decode on the GPU where FFmpeg can.
+            on_error: is given the error of each source that fails. Without it, the error is raised once the other
+                sources have ended.
+        """
+        from yolort.video.read import Reading
+        from yolort.video.sources import find_sources
+        from yolort.video.stream import Stream
+
+        color = options.get("color", self.options.get("color"))
+        reading = Reading(live, timeout, reconnect, color, frame_rate=frame_rate)
+        return Stream(self, find_sources(source), self.settings(**options), reading, nvdec=nvdec, on_error=on_error)
+
+    def on_device(self, frames: Any, **options: Unpack[Options]) -> "Boxes":
+        """Results that stay on the GPU: padded torch tensors with a count, ready on torch's current stream.
+
+        It does not wait for the GPU. Work queued on that stream afterwards may overwrite the frames.
+        """
+        engine: Any = self.engine
+        if not engine.gpu:
+            raise YolortError(f"{self.path}: on_device needs a GPU plan. Call the detector itself for this one.")
+        return engine.detect_on_device(self._frames(frames, options), self.settings(**options))
+
+    def loss(self, frame: Any, truths: Any, config: "LossConfig | str" = "yolo", **options: Unpack[Options]) -> "Loss":
+        """The training loss of one frame, on the heads that the engine gives at its own precision.
+
+        Args:
+            truths: [n, 5]: class id, then left, top, right and bottom in the frame's pixels.
+        """
+        from yolort.ops.region_loss import frame_loss
+
+        (trace,) = self.engine.trace(frames := self._frames(frame, options), self._settings)
+        return frame_loss(trace.heads, frames[0].size, truths, self.spec, config)
+
+    def close(self) -> None:
+        self._closed = True
+        if engine := self._engines.pop(os.getpid(), None):
+            engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reopen = functools.partial(type(self), device=self.device, threads=self._threads_asked, **self.options)
+        return reopen, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"Detector({str(self.path)!r}, {self.info.backend}, {self.info.precision})"

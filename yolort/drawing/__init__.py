@@ -1,0 +1,1 @@
+"""Boxes on images, contact sheets and charts."""

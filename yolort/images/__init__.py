@@ -1,0 +1,126 @@
+"""Image files and PIL images as upright 8-bit RGB. Every route that reads or writes an image comes through here."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, atomic, files_under, reading
+from yolort.images.bit_depth import to_8_bits
+from yolort.images.bit_depth import to_uint8 as to_uint8
+from yolort.images.formats import DECODING_ERRORS, open_image, orientation, upright_rgb, upright_size
+
+SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .mpo .png .bmp .tif .tiff .webp .avif .heic .heif .hif .jp2 .j2k .jpf .jpx .gif "
+    ".ppm .pgm .pbm .pnm".split()
+)
+_WRITTEN_AS = {
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".jfif": "JPEG",
+    ".png": "PNG",
+    ".bmp": "BMP",
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+    ".webp": "WEBP",
+    ".ppm": "PPM",
+}
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")  # other formats' further frames are pages, views or previews
+_REMEDY = "Scale it down or cut it into tiles."
+_FLOATING_POINT = "floating-point pixels have no set range. Convert them to 8 or 16 bits."
+
+
+def is_image(path: Path) -> bool:
+    """By name alone. Hidden files, such as the "._" twins that macOS writes, are not images."""
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def holds_image(path: StrPath) -> bool:
+    """Whether the file holds a still image, by its content. An animation is not one, and a pipe is never read."""
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as file:
+            image = open_image(file)
+            return not (image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False))
+    except Image.DecompressionBombError:
+        return True
+    except DECODING_ERRORS:
+        return False
+
+
+def images_in(folder: Path) -> list[Path]:
+    """Every image under `folder`, sorted."""
+    return sorted(filter(is_image, files_under(folder)))
+
+
+@contextlib.contextmanager
+def _opened(path: StrPath) -> Iterator[Image.Image]:
+    with reading(path), Path(path).open("rb") as file:
+        try:
+            image = open_image(file if file.seekable() else io.BytesIO(file.read()))
+            limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
+            if image.mode == "F":
+                raise YolortError(f"{path}: {_FLOATING_POINT}")
+            yield image
+        except YolortError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise YolortError(f"{path}: has over the limit of {limits.IMAGE_PIXELS:,} pixels. {_REMEDY}") from error
+        except DECODING_ERRORS as error:
+            cause = str(error).strip()
+            raise YolortError(f"{path}: not a readable image ({cause}). Replace it or leave it out.") from error
+
+
+def image_size(path: StrPath) -> tuple[int, int]:
+    """Width and height of the image that `read_rgb` gives."""
+    with _opened(path) as image:
+        return upright_size(image)
+
+
+def read_rgb(path: StrPath) -> np.ndarray:
+    """An image file as height x width x 3 uint8 RGB, turned as its EXIF says."""
+    with _opened(path) as image:
+        stated_size = image.size
+        rgb = to_rgb(image)
+        if image.size != stated_size:
+            raise ValueError("its pixels are not of the size that its header states")
+        return rgb
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """A PIL image as height x width x 3 uint8 RGB. Alpha is dropped, as Darknet and OpenCV drop it."""
+    if image.mode == "F":
+        raise YolortError(f"a PIL image's {_FLOATING_POINT}")
+    pixels = to_8_bits(image)
+    return upright_rgb(pixels, orientation(image))
+
+
+def write_image(path: StrPath, rgb: np.ndarray) -> None:
+    """Save height x width x 3 uint8 RGB in the format that the suffix names. The file is complete or absent."""
+    kind = _WRITTEN_AS.get(Path(path).suffix.lower())
+    if kind is None:
+        raise YolortError(f"{path}: its ending names no image format. Use one of {', '.join(_WRITTEN_AS)}.")
+    encoded = io.BytesIO()  # given a real file, Pillow's encoders take a short write for success
+    try:
+        Image.fromarray(rgb).save(encoded, kind, **({"quality": 92} if kind in ("JPEG", "WEBP") else {}))
+    except (OSError, ValueError) as error:
+        raise YolortError(f"{path}: cannot encode the image as {kind} ({error}). Save it as .png.") from error
+    with atomic(path) as scratch:
+        scratch.write_bytes(encoded.getbuffer())
+
+
+def builtin_images() -> list[Path]:
+    """Three photos that come with yolort: a person, a cat and a cup."""
+    return images_in(Path(__file__).with_name("samples"))
+
+
+def sample_frame() -> np.ndarray:
+    """The built-in photos side by side as one 1080p BGR frame, for timing."""
+    tiles = [ImageOps.fit(Image.fromarray(read_rgb(path)), (640, 1080)) for path in builtin_images()]
+    return np.ascontiguousarray(np.concatenate([np.asarray(tile) for tile in tiles], axis=1)[..., ::-1])

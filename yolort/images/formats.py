@@ -1,0 +1,84 @@
+"""Opening the image formats that yolort reads, and finding which way up an image is.
+
+Nothing here changes Pillow's global settings, which belong to the host program.
+"""
+
+import struct
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image, ImageFile
+from PIL.ExifTags import Base as Tag
+
+# What Pillow and its decoders raise for a damaged file.
+DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, IndexError, struct.error)
+
+_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")  # EPS would run Ghostscript
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_EXIF_KEYS = ("exif", "Raw profile type exif")  # the second is how ImageMagick stores EXIF in a PNG
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Read an image's header. Unlike `Image.open`, this leaves the limit on the number of pixels to the caller."""
+    file.seek(0)
+    start = file.read(64)
+    file.seek(0)
+    if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and b"avif" not in start and b"avis" not in start:
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(file)
+    Image.preinit()
+    for name in _PILLOW_FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        opener, accepts = Image.OPEN[name]
+        if accepts and accepts(start[:16]) is True:
+            return opener(file, "")
+    raise Image.UnidentifiedImageError("its format is not known")
+
+
+def load(image: Any) -> None:
+    """Decode the pixels. Pillow turns a TIFF upright as it does so, and leaves every other format as it is stored."""
+    if image.format == "TIFF" and image.tile:
+        tags = image.tag_v2
+        if Tag.Orientation not in tags:
+            image.getexif().pop(Tag.Orientation, None)  # taken from XMP
+        # Pillow warns of a "DOS attack", well within yolort's limit, if it has to allocate a large TIFF itself.
+        image.im = Image.new(image.mode, (tags[Tag.ImageWidth], tags[Tag.ImageLength])).im
+    image.load()
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation that loaded pixels still need. XMP's is ignored, as by OpenCV and labelling tools."""
+    if image.format == "TIFF":
+        return 1
+    if image.format == "PNG" and "exif" not in image.info:
+        image.load()  # EXIF may follow the pixels
+    without_xmp = Image.Image()
+    without_xmp.info = {key: image.info[key] for key in _EXIF_KEYS if image.info.get(key)}
+    try:
+        return without_xmp.getexif().get(Tag.Orientation, 1)
+    except DECODING_ERRORS:  # damaged EXIF leaves the image itself sound
+        return 1
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    return (image.height, image.width) if orientation(image) in (5, 6, 7, 8) else image.size
+
+
+def upright_rgb(image: Image.Image, turn: int) -> np.ndarray:
+    """An 8-bit image as an RGB array, turned for the EXIF orientation `turn`."""
+    if turn in _TURNS:
+        image = image.transpose(_TURNS[turn])
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
