@@ -1,0 +1,128 @@
+"""Small objects in large frames: detecting on overlapping tiles, and merging what the tiles found."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from yolort.core.detections import Detections
+from yolort.core.frame import Frame
+from yolort.core.settings import Settings
+from yolort.core.spec import Spec
+
+TILE_SCALE = 1.5  # a tile's side, over that of the network's input
+OVERLAP = 0.2  # the least share of a tile's side that the next tile covers too
+LARGE_SHRINK = 8  # a frame that is shrunk more than this loses its small objects
+_EDGE = 0.02  # a box that ends within this share of a tile's side from the tile's edge counts as cut
+_SAME_OBJECT = 0.5  # the IoU above which two tiles' boxes show one object, in the area that both tiles cover
+_OUTWARDS = np.array([-1, -1, 1, 1], np.float32)  # the direction in which each side of a box grows
+
+
+def shrinks_a_lot(frame_size: tuple[int, int], spec: Spec) -> bool:
+    """Whether a frame of this width and height is shrunk so much for the network that tiles are worth suggesting."""
+    return any(side > LARGE_SHRINK * fitted for side, fitted in zip(frame_size, spec.size, strict=True))
+
+
+def tile_windows(frame_size: tuple[int, int], spec: Spec) -> list[tuple[int, int, int, int]]:
+    """The left, top, right and bottom of each tile. A frame that fits in one tile has none."""
+    columns, rows = (_spans(side, fitted) for side, fitted in zip(frame_size, spec.size, strict=True))
+    windows = [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
+    return windows if len(windows) > 1 else []
+
+
+def _spans(length: int, input_side: int) -> list[tuple[int, int]]:
+    """Evenly spaced tiles along one axis. Each starts at an even pixel, where a YUV frame's chroma sample starts."""
+    side = round(input_side * TILE_SCALE)
+    if length <= side + 1:
+        return [(0, length)]
+    count = math.ceil((length - side) / (side * (1 - OVERLAP))) + 1
+    starts = [int(start) // 2 * 2 for start in np.linspace(0, length - side, count)]
+    return [(start, start + side) for start in starts[:-1]] + [(starts[-1], length)]
+
+
+def tile_view(frame: Frame, window: tuple[int, int, int, int]) -> Frame:
+    """A part of a frame that shares its memory. The window's left and top must be even."""
+    left, top, right, bottom = window
+    pixels, *chroma = frame.arrays
+    halved = (plane[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2] for plane in chroma)
+    return replace(frame, arrays=(pixels[top:bottom, left:right], *halved))
+
+
+def detect_tiled(
+    detect: Callable[[Sequence[Frame], Settings], list[Detections]], frame: Frame, spec: Spec, settings: Settings
+) -> Detections:
+    """Run `detect` on the whole frame and on each tile, and give one box an object, in the frame's pixels."""
+    windows = tile_windows(frame.size, spec)
+    results = detect([frame, *(tile_view(frame, window) for window in windows)], settings)
+    if not windows:
+        return results[0]
+    merger = _Merger(results, [(0, 0, *frame.size), *windows], settings)
+    rows, boxes = [], []
+    for row in np.argsort(-merger.confidence, kind="stable"):
+        if merger.free[row]:
+            rows.append(row)
+            boxes.append(merger.take(row))
+            if len(rows) > settings.max_det:
+                break
+    truncated = len(rows) > settings.max_det or any(found.truncated for found in results)
+    kept = np.array(rows[: settings.max_det], int)
+    xyxy = np.array(boxes[: settings.max_det], np.float32).reshape(-1, 4)
+    return Detections(xyxy, merger.confidence[kept], merger.class_id[kept], spec=spec, truncated=truncated)
+
+
+class _Merger:
+    """The boxes of all passes in the frame's pixels. The first window is the whole frame."""
+
+    def __init__(
+        self, results: Sequence[Detections], windows: Sequence[tuple[int, int, int, int]], settings: Settings
+    ) -> None:
+        self.confidence = np.concatenate([found.confidence for found in results])
+        self.class_id = np.concatenate([found.class_id for found in results])
+        self.free = np.ones(len(self.confidence), bool)  # not yet part of a result
+        self._settings, self._windows = settings, np.array(windows, np.float32)
+        self._source = np.repeat(np.arange(len(results)), [len(found) for found in results])
+        self._window = window = self._windows[self._source]
+        self._xyxy = np.concatenate([found.xyxy for found in results]) + window[:, [0, 1, 0, 1]]
+        margin = _EDGE * np.tile(window[:, 2:] - window[:, :2], 2)
+        self._cut = (np.abs(self._xyxy - window) <= margin) & (window != self._windows[0])  # [boxes, 4], by side
+
+    def take(self, row: int) -> np.ndarray:
+        """The whole box of the object that `row` shows. Other passes' boxes of that object are no longer free."""
+        box, window, cut = self._xyxy[row], self._window[row], self._cut[row]
+        self.free[row] = False
+        rivals = self.free & (self._source != self._source[row])
+        if not self._settings.agnostic:
+            rivals &= self.class_id == self.class_id[row]
+        others = np.flatnonzero(rivals)
+        while len(others):
+            xyxy = self._xyxy[others]
+            shared = _intersection(window, self._window[others])
+            iou = _iou(_intersection(box, shared), _intersection(xyxy, shared))
+            best = others[iou.argmax()]
+            if iou.max() <= _SAME_OBJECT:
+                self.free[others[_iou(box, xyxy) > self._settings.iou]] = False
+                break
+            # A side that was cut moves out to where the other pass, which sees farther that way, puts it.
+            farther = cut & (self._window[best] * _OUTWARDS > window * _OUTWARDS)
+            box = np.where(farther, np.maximum(box * _OUTWARDS, self._xyxy[best] * _OUTWARDS) * _OUTWARDS, box)
+            window, cut = np.where(farther, self._window[best], window), np.where(farther, self._cut[best], cut)
+            self.free[best] = False
+            # A pass shows an object once, so its other boxes are other objects, unless NMS says otherwise.
+            same_pass = self._source[others] == self._source[best]
+            self.free[others[same_pass & (_iou(box, xyxy) > self._settings.iou)]] = False
+            others = others[~same_pass]
+        return box
+
+
+def _intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.minimum(a * _OUTWARDS, b * _OUTWARDS) * _OUTWARDS
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    return np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0)
+
+
+def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    shared = _area(_intersection(a, b))
+    return np.minimum(shared / np.maximum(_area(a) + _area(b) - shared, 1e-9), 1)
