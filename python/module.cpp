@@ -1,4 +1,5 @@
 // yolort._C. yolort/_C.pyi documents it.
+#include "bind_augment.h"
 #include "bind_layouts.h"
 #include "bind_ops.h"
 #ifdef YOLORT_CUDA_VERSION
@@ -57,6 +58,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("to_bgr", &to_bgr);
   module.def("placement", &placement);
   module.def("region_loss_workspace", &region_loss_workspace);
+  bind_augment(module);
   bind_layouts(module);
 #ifdef YOLORT_CUDA_VERSION
   Cuda<true>::bind(module);

@@ -3,7 +3,6 @@
 import ctypes
 import os
 
-import cv2
 import pytest
 import torch
 
@@ -69,9 +68,9 @@ def test_a_call_keeps_to_its_threads_and_leaves_the_process_as_it_was(shapes, cf
     monkeypatch.setattr(Learner, "step", lambda *arguments: counts.add(torch.get_num_threads()) or step(*arguments))
     monkeypatch.setattr(ctypes, "CDLL", lambda name, *a, **k: libraries.append(name) or load(name, *a, **k))
     torch.set_num_threads(3)
-    opencv, state = cv2.getNumThreads(), torch.get_rng_state()
+    state = torch.get_rng_state()
     train(shapes, cfgs["yolo"], epochs=1, threads=1, device="cpu")
-    assert (counts, torch.get_num_threads(), cv2.getNumThreads()) == ({1}, 3, opencv)
+    assert (counts, torch.get_num_threads()) == ({1}, 3)
     assert torch.equal(torch.get_rng_state(), state)
     assert None not in libraries  # the way to mallopt
 

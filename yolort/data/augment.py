@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
+from yolort import _C
 from yolort.core.preprocessing import Resize
 from yolort.data.anchors import fitted_size
 
@@ -103,9 +103,7 @@ class Augmenter:
 
 def warp(image: LabelledImage, scale: np.ndarray, offset: np.ndarray, size: tuple[int, int]) -> LabelledImage:
     """Move each point p to `scale * p + offset` on a grey canvas of `size`. A negative scale mirrors."""
-    centres = offset + (scale - 1) / 2  # OpenCV counts from the centre of the first pixel, and boxes from its corner
-    matrix = np.column_stack([np.diag(scale), centres])
-    rgb = cv2.warpAffine(image.rgb, matrix, size, flags=cv2.INTER_LINEAR, borderValue=(GREY,) * 3)
+    rgb = _C.warp(np.ascontiguousarray(image.rgb), scale.tolist(), offset.tolist(), size, GREY)
     whole = np.sort(image.boxes[:, 1:5].reshape(-1, 2, 2) * scale + offset, axis=1)
     seen = whole.clip(0, size)
     sides, whole_sides = seen[:, 1] - seen[:, 0], whole[:, 1] - whole[:, 0]
@@ -115,18 +113,20 @@ def warp(image: LabelledImage, scale: np.ndarray, offset: np.ndarray, size: tupl
     return LabelledImage(rgb, boxes[keep])
 
 
+def shrink(rgb: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize to a smaller `size`, bilinearly and without antialiasing, as a detector's preprocessing does."""
+    return _C.warp(np.ascontiguousarray(rgb), np.divide(size, rgb.shape[1::-1]).tolist(), (0, 0), size, GREY)
+
+
 def recolour(rgb: np.ndarray, hue: float, saturation: float, exposure: float) -> np.ndarray:
     """Turn the hue by `hue` turns, and multiply saturation and value."""
     if not hue and math.isclose(saturation, 1) and math.isclose(exposure, 1):
         return rgb
-    levels = np.arange(256)
-    channels = np.rint(levels + hue * 180) % 180, levels * saturation, levels * exposure
-    table = np.stack(channels, axis=-1).round().clip(0, 255).astype(np.uint8)
-    return cv2.cvtColor(cv2.LUT(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV), table[None]), cv2.COLOR_HSV2RGB)
+    return _C.recolour(np.ascontiguousarray(rgb), hue, saturation, exposure)
 
 
 def mix(first: LabelledImage, second: LabelledImage, share: float) -> LabelledImage:
     """Blend two images of one size. Each box is weighted by its image's share."""
     boxes = np.concatenate([first.boxes, second.boxes])
     boxes[:, 5] *= np.repeat((share, 1 - share), (len(first.boxes), len(second.boxes)))
-    return LabelledImage(cv2.addWeighted(first.rgb, share, second.rgb, 1 - share, 0), boxes)
+    return LabelledImage(_C.blend(np.ascontiguousarray(first.rgb), np.ascontiguousarray(second.rgb), share), boxes)

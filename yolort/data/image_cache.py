@@ -3,12 +3,11 @@
 import threading
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.data.augment import GREY, LabelledImage
+from yolort.data.augment import GREY, LabelledImage, shrink
 from yolort.data.split import Note, Sample
 from yolort.images import read_rgb
 
@@ -40,9 +39,9 @@ class ImageCache:
             rgb = read_rgb(sample.image)
         except YolortError as error:
             return self._replace_damaged(index, error)
-        if (shrink := max(np.divide(self.size, sample.size))) < 1:
-            width, height = (max(1, round(side * shrink)) for side in sample.size)
-            rgb = cv2.resize(rgb, (width, height), interpolation=cv2.INTER_LINEAR)
+        if (scale := max(np.divide(self.size, sample.size))) < 1:
+            width, height = (max(1, round(side * scale)) for side in sample.size)
+            rgb = shrink(rgb, (width, height))
         corners = sample.xyxy * np.tile(np.divide(rgb.shape[1::-1], sample.size), 2)
         image = LabelledImage(rgb, np.column_stack([sample.class_id, corners, np.ones(len(corners))])[~sample.crowd])
         with self._lock:

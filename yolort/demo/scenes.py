@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw
 
 from yolort.common.files import write_text
 from yolort.images import write_image
 
 SIZE = 320, 240
+_SUPERSAMPLING = 4
 _TURN = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _OUTLINES = {
     "disc": np.column_stack([np.cos(_TURN), np.sin(_TURN)]),
@@ -38,11 +39,12 @@ class Shape:
 
 
 def background(random: np.random.Generator) -> np.ndarray:
-    clouds = cv2.resize(random.integers(10, 110, (4, 5, 3), np.uint8), SIZE, interpolation=cv2.INTER_CUBIC)
+    clouds = Image.fromarray(random.integers(10, 110, (4, 5, 3), np.uint8)).resize(SIZE, Image.Resampling.BICUBIC)
     for _ in range(4):
-        start, end = (random.random((2, 2)) * SIZE).astype(int).tolist()
-        cv2.line(clouds, start, end, random.integers(60, 200, 3).tolist(), 1, cv2.LINE_AA)
-    return (clouds + random.normal(0, 4, clouds.shape)).clip(0, 255).astype(np.uint8)
+        ends = (random.random((2, 2)) * SIZE).astype(int).ravel().tolist()
+        ImageDraw.Draw(clouds).line(ends, tuple(random.integers(60, 200, 3).tolist()))
+    rgb = np.asarray(clouds)
+    return (rgb + random.normal(0, 4, rgb.shape)).clip(0, 255).astype(np.uint8)
 
 
 def place_shapes(random: np.random.Generator, count: int) -> list[Shape]:
@@ -60,7 +62,13 @@ def place_shapes(random: np.random.Generator, count: int) -> list[Shape]:
 
 
 def paint(rgb: np.ndarray, shape: Shape, outline: np.ndarray) -> None:
-    cv2.fillPoly(rgb, [np.rint((outline - 0.5) * 16).astype(np.int32)], shape.colour, cv2.LINE_AA, shift=4)
+    """Fill `outline` in place. Its mask is drawn enlarged and then reduced, which smooths the edge."""
+    corner = np.floor(outline.min(0)).astype(int)
+    mask = Image.new("L", ((np.ceil(outline.max(0)).astype(int) - corner) * _SUPERSAMPLING).tolist())
+    ImageDraw.Draw(mask).polygon(((outline - corner) * _SUPERSAMPLING).ravel().tolist(), 255)
+    image = Image.fromarray(rgb)
+    image.paste(shape.colour, tuple(corner.tolist()), mask.reduce(_SUPERSAMPLING))
+    rgb[:] = image
 
 
 def scene(random: np.random.Generator) -> Scene:

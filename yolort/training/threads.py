@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import torch
 from torch import nn
 
@@ -79,14 +78,12 @@ def core_share(threads: int | None) -> int:
 
 @contextlib.contextmanager
 def limited_threads(threads: int | None) -> Iterator[Threads]:
-    """Torch runs on one thread until `follow` is called. Its count and OpenCV's are put back afterwards."""
-    of_torch, of_opencv = torch.get_num_threads(), cv2.getNumThreads()
+    """Torch runs on one thread until `follow` is called. Its count is put back afterwards."""
+    of_torch = torch.get_num_threads()
     # Torch's own count leaves out hyperthreads, and follows OMP_NUM_THREADS and the calling program.
     most = min(core_share(None), of_torch) if threads is None else core_share(threads)
     torch.set_num_threads(1)
-    cv2.setNumThreads(most)
     try:
         yield Threads(most)
     finally:
         torch.set_num_threads(of_torch)
-        cv2.setNumThreads(of_opencv)
