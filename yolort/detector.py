@@ -17,11 +17,12 @@ from yolort.core.cuda_threads import callers_cuda
 from yolort.core.detections import Detections
 from yolort.core.devices import DeviceName
 from yolort.core.frame import Frame, as_frame, is_encoded
-from yolort.core.interfaces import Engine
+from yolort.core.interfaces import Engine, FrameDetector
 from yolort.core.options import Options, settle, to_settings
 from yolort.core.plan import Plan, read_plan
 from yolort.core.settings import Settings
 from yolort.core.threads import thread_count
+from yolort.core.tiles import detect_tiled
 
 if TYPE_CHECKING:
     from yolort.ops.loss_config import LossConfig
@@ -36,6 +37,25 @@ _reopening = threading.Lock()
 
 def _is_batch(frames: Any) -> bool:
     return isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
+
+
+class _Tiled:
+    """A detector that runs each frame whole and as tiles."""
+
+    def __init__(self, detector: FrameDetector) -> None:
+        self._detector, self.info, self.threads = detector, detector.info, detector.threads
+
+    @property
+    def engine(self) -> Engine:
+        return self._detector.engine
+
+    def detect(
+        self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
+    ) -> list[Detections]:
+        def detect(tiles: Sequence[Frame], settings: Settings) -> list[Detections]:
+            return self._detector.detect(tiles, settings, stages)
+
+        return [detect_tiled(detect, frame, self.info.spec, settings) for frame in frames]
 
 
 class Detector:
@@ -88,7 +108,7 @@ class Detector:
 
     def settings(self, **options: Unpack[Options]) -> Settings:
         """This detector's options with these over them, as the kernels take them."""
-        if options.keys() <= {"color"}:
+        if options.keys() <= {"color", "tile"}:
             return self._settings
         own_conf = self.options.get("conf")
         base_conf = None if isinstance(own_conf, Mapping) else own_conf
@@ -101,6 +121,9 @@ class Detector:
                 f"{self.engine.max_det}. Lower it, or build with --max-det {settings.max_det}."
             )
         return settings
+
+    def _tiles(self, options: Options) -> bool:
+        return options.get("tile", self.options.get("tile", False))
 
     def _groups(self, frames: Any, options: Options) -> Iterator[list[Frame]]:
         """A call's frames, in groups small enough that a long list of files is never all in memory."""
@@ -135,8 +158,9 @@ class Detector:
     def __call__(self, frames: Any, **options: Unpack[Options]) -> Any:
         """`Detections` for a frame; a list of them for a list of frames of any sizes, or for a 4-dimensional array."""
         settings, found = self.settings(**options), []
+        detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
         for group in self._groups(frames, options):
-            found += self.detect(group, settings)
+            found += detector.detect(group, settings)
             group.clear()
         return found if _is_batch(frames) else found[0]
 
@@ -185,7 +209,8 @@ class Detector:
 
         color = options.get("color", self.options.get("color"))
         reading = Reading(live, timeout, reconnect, color, frame_rate=frame_rate)
-        return Stream(self, find_sources(source), self.settings(**options), reading, nvdec=nvdec, on_error=on_error)
+        detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
+        return Stream(detector, find_sources(source), self.settings(**options), reading, nvdec=nvdec, on_error=on_error)
 
     def on_device(self, frames: Any, **options: Unpack[Options]) -> "Boxes":
         """Results that stay on the GPU: padded torch tensors with a count, ready on torch's current stream.
@@ -195,6 +220,8 @@ class Detector:
         engine: Any = self.engine
         if not engine.gpu:
             raise YolortError(f"{self.path}: on_device needs a GPU plan. Call the detector itself for this one.")
+        if self._tiles(options):
+            raise YolortError("on_device cannot tile, since tiles are merged on the host. Call the detector itself.")
         return engine.detect_on_device(self._frames(frames, options), self.settings(**options))
 
     def loss(self, frame: Any, truths: Any, config: "LossConfig | str" = "yolo", **options: Unpack[Options]) -> "Loss":

@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
         color: "rgb" or "bgr", where an array is not in its usual order.
         tree_conf: with a class tree, name the most specific class whose probability is above this (0.5).
         subset: with a class tree, score just these classes instead: names, ids, or a Darknet .map file.
+        tile: also run overlapping tiles of the frame, to find objects that shrinking it would lose (False).
     """
 
     conf: float | Mapping[ClassKey, float]
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     color: Color | None
     tree_conf: float
     subset: Iterable[ClassKey] | StrPath | None
+    tile: bool
 
 
 def settle(options: Options) -> Options:
