@@ -9,7 +9,6 @@ from hypothesis import settings
 import yolort
 from yolort.cli import main
 from yolort.core.devices import why_no_gpu
-from yolort.core.installation import is_installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -17,6 +16,16 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the GPU tests that would skip for want of one")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A GPU machine may lack OpenVINO, PyAV and the like, so only the files that can hold GPU tests are imported."""
+    on_a_real_gpu = config.getoption("--require-gpu") and not config.pluginmanager.has_plugin("simulated_gpu")
+    if on_a_real_gpu and collection_path.match("test_*.py"):
+        sources = collection_path, *collection_path.parent.glob("conftest.py")
+        if not any("mark.gpu" in path.read_text("utf-8") for path in sources):
+            return True
+    return None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -81,8 +90,6 @@ def tiny_files(tmp_path_factory):
 
 
 def _cpu_plan(folder, cfg):
-    if not is_installed("openvino"):
-        pytest.skip("OpenVINO is not installed")
     yolort.build(folder / "engine.plan", cfg, backend="cpu", precision="fp32")
     return folder / "engine.plan"
 

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from yolort._checkout import search_path
+from yolort.common.extras import explaining_missing_packages
 
 __version__ = "0.1.0"
 
@@ -44,8 +45,9 @@ __all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("yolort.ops")
-    if name in _HOMES:
+    if name not in __all__:
+        raise AttributeError(f"module 'yolort' has no attribute {name!r}")
+    with explaining_missing_packages(f"yolort.{name}"):
+        if name == "ops":
+            return importlib.import_module("yolort.ops")
         return getattr(importlib.import_module(f"yolort.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'yolort' has no attribute {name!r}")

@@ -8,6 +8,7 @@ import zlib
 import av
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, PngImagePlugin
 
@@ -49,7 +50,7 @@ def exif(orientation):
 def save(path, pixels, **options):
     image = Image.fromarray(np.ascontiguousarray(pixels))
     if path.suffix == ".heic":
-        pytest.importorskip("pillow_heif").from_pillow(image).save(path, quality=90, **options)
+        pillow_heif.from_pillow(image).save(path, quality=90, **options)
     elif path.suffix == ".mpo":
         image.save(path, save_all=True, append_images=[Image.new("RGB", (9, 9))], **options)
     else:

@@ -17,10 +17,8 @@ from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
 from yolort import ops
 from yolort.core.devices import why_no_gpu
-from yolort.core.installation import is_installed
 
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10.0]]), np.array([0.9, 0.8]), np.array([0, 1])
-needs_peers = pytest.mark.skipif(not all(map(is_installed, ["openvino", "torchvision"])), reason="a peer is missing")
 
 
 def test_a_contender_that_is_wrong_absent_or_broken_is_not_timed():
@@ -40,7 +38,6 @@ def test_a_contender_that_is_wrong_absent_or_broken_is_not_timed():
     assert outcomes == ["p50", "failed", "failed", "failed", "not_run", "failed"]
 
 
-@needs_peers
 def test_a_run_writes_its_report(tmp_path, monkeypatch):
     monkeypatch.setitem(workloads.SEEDED, "yolov3-tiny-416", ("yolov3-tiny", 96))
     arguments = "frames startup --models yolov3-tiny-416 --device cpu --seconds 0.01 --out".split()
@@ -62,7 +59,6 @@ def test_without_a_gpu_its_rows_are_not_run(tmp_path):
         command.main(["--device", "cuda", "--out", str(tmp_path)])
 
 
-@needs_peers
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny"])
 def test_the_torch_pipeline_gives_the_references_boxes(name):
     frame = np.ascontiguousarray(workloads.frame()[::4, ::4])

@@ -10,10 +10,7 @@ from support import datasets
 import yolort
 from yolort import _C
 from yolort.core.devices import why_no_gpu
-from yolort.core.installation import is_installed
 from yolort.images import builtin_images
-
-needs_openvino = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 
 
 def test_version(cli):
@@ -34,7 +31,6 @@ def test_bench(cli, tiny_plan):
     assert "frames a second" in cli("bench", tiny_plan, "--seconds", 0.02).out
 
 
-@needs_openvino
 def test_paths_and_names_in_other_scripts(cli, tiny_files, tmp_path):
     (folder := tmp_path / "мои 模型 'x' [1]").mkdir()
     cfg, _ = (shutil.copy(path, folder / f"é é{path.suffix}") for path in tiny_files)

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from support.datasets import picture, write
 
 from yolort.cli import COMMANDS
-from yolort.core.installation import is_installed
 from yolort.images import builtin_images
 
 ROOT = Path(__file__).parents[2]
@@ -32,7 +32,6 @@ def commands(text):
 
 @pytest.fixture
 def folder(tiny_files, tiny_plan, tmp_path, monkeypatch):
-    av = pytest.importorskip("av")
     for suffix in ".cfg", ".weights", ".names":
         shutil.copy(tiny_files[0].with_suffix(suffix), tmp_path / f"model{suffix}")
     for source in tiny_plan, f"{tiny_plan}.json":
@@ -42,7 +41,6 @@ def folder(tiny_files, tiny_plan, tmp_path, monkeypatch):
         stream = video.add_stream("h264", 25, width=64, height=48)
         for frame in [av.VideoFrame.from_ndarray(np.full((48, 64, 3), 40 * n, np.uint8)) for n in range(5)] + [None]:
             video.mux(stream.encode(frame))
-    pytest.importorskip("pycocotools")
     write(tmp_path / "DATA/classes.txt", "ant\nbee\ncat\n")
     for n in range(12):
         picture(tmp_path / f"DATA/{n}.jpg")
@@ -50,7 +48,6 @@ def folder(tiny_files, tiny_plan, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 def test_its_blocks_run(page, folder, cli):
     for _, language, text in (block for block in blocks(page) if not block[0]):
         if language == "python":

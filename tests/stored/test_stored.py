@@ -2,19 +2,15 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 from support.cases import TREE, TREE_NAMES
 from support.models import assert_same_boxes
 
 import yolort
 from yolort.compiler.verify import verify
-from yolort.core.installation import is_installed
 from yolort.models.checkpoint import read_checkpoint
 
 HERE = Path(__file__).parent
 FRAME = (np.arange(48 * 80 * 3).reshape(48, 80, 3) ** 2 // 97 % 256).astype(np.uint8)
-
-pytestmark = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 
 
 def assert_finds_its_boxes(plan):

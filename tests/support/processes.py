@@ -26,3 +26,8 @@ def in_a_fork(work):
     finally:
         process.kill()
         process.join()
+
+
+def without_modules(*modules):
+    """The first line of a program for which these modules are not installed."""
+    return f"import sys; sys.modules.update(dict.fromkeys({modules!r}))\n"

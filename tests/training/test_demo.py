@@ -3,12 +3,10 @@ import json
 import socket
 from pathlib import Path
 
-import pytest
+import av
 from PIL import Image
 
-av = pytest.importorskip("av")
-pytest.importorskip("pycocotools")
-demo = pytest.importorskip("yolort.demo.run")
+from yolort.demo import run as demo
 
 
 def test_the_demo_needs_no_network_and_leaves_what_it_promises(cli, monkeypatch):

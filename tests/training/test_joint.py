@@ -33,7 +33,6 @@ def triangles(tmp_path):
 
 
 def test_a_class_with_no_boxes_is_detected_by_name(cfgs, tmp_path):
-    pytest.importorskip("pycocotools")
     settings = {"size": "160x128", "lr": 0.01, "multi_scale": False, "precision": "fp32", "device": "cpu"}
     results = joint(tmp_path, cfgs["region"], images=120, epochs=25, **settings)
     assert results["joint"]["triangle"] > results["control"]["triangle"] + 0.3

@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+import huggingface_hub.constants
 import pytest
 import torch
 
@@ -76,9 +77,9 @@ def test_a_call_keeps_to_its_threads_and_leaves_the_process_as_it_was(shapes, cf
 
 
 def test_hugging_faces_telemetry_is_off_for_the_download_alone(monkeypatch):
-    pytest.importorskip("huggingface_hub.constants")
-    hub = pytest.importorskip("huggingface_hub")
-    monkeypatch.setattr(hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
-    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: hub.constants.HF_HUB_DISABLE_TELEMETRY)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda *_, **__: huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY
+    )
     assert pretrained._download("net", {"hf_hub_id": "some/net"}) is True
-    assert hub.constants.HF_HUB_DISABLE_TELEMETRY is False
+    assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY is False

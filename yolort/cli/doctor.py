@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import yolort
 from yolort.cli.common import JsonOption, check_json_file, report, table
+from yolort.common.extras import install_command
 
 
 class Finding(NamedTuple):
@@ -29,9 +30,14 @@ def findings() -> list[Finding]:
         finding("CUDA kernels", f"CUDA {_C.CUDA_VERSION}, for {_C.CUDA_ARCHITECTURES}", devices.kernels_obstacle()),
         finding("GPU", ", ".join(f"cuda:{gpu.number} {gpu}" for gpu in gpus), no_gpu),
     ]
-    for name, package, requirement in ("torch",) * 3, ("OpenVINO", "openvino", "openvino"), ("PyAV", "av", "'av<19'"):
+    for name, package, remedy in (
+        ("torch", "torch", install_command("full")),
+        ("OpenVINO", "openvino", "pip install openvino"),
+        ("PyAV", "av", install_command("video")),
+        ("pillow-heif", "pillow-heif", install_command("heic")),
+    ):
         version = version_of(package)
-        found.append(Finding(name, bool(version), version or "not installed", f"pip install {requirement}"))
+        found.append(Finding(name, bool(version), version or "not installed", remedy))
     for runtime, title in tensorrt.TITLES.items():
         obstacle = tensorrt.obstacle(runtime, gpus[0] if gpus else None)
         found.append(finding(title, tensorrt.installed_version(runtime) or "installed", obstacle))

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 
 from yolort.common import urls
 from yolort.common.console import log, printable
+from yolort.common.extras import explaining_missing_packages
 from yolort.common.files import refuse_url, writing
 
 
@@ -55,7 +56,7 @@ class Commands(TyperGroup):
         if command in self.commands and command != "detect":  # which checks its own, since its sources may be URLs
             for argument in arguments:
                 refuse_url(argument.split("=", 1)[-1] if argument.startswith("--") else argument, f"yolort {command}")
-        with self._safe_usage_errors():
+        with self._safe_usage_errors(), explaining_missing_packages(f"yolort {command}"):
             return super().invoke(ctx)
 
     @contextlib.contextmanager

@@ -5,9 +5,9 @@ import importlib.util
 import json
 import shlex
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 from yolort import _C
+from yolort.common.extras import install_source
 
 _NO_KERNELS_NOTE = Path(_C.__file__).with_name("no-cuda.json")  # from cmake/find_nvcc.py
 
@@ -23,17 +23,8 @@ def version_of(*distributions: str) -> str | None:
 
 
 def reinstall_command() -> str:
-    """From where it was installed: the name yolort on PyPI is another project's."""
-    origins = (one.read_text("direct_url.json") for one in importlib.metadata.distributions(name="yolort"))
-    origin = json.loads(next(filter(None, origins), "{}"))
-    source = "PATH_OF_THE_YOLORT_CHECKOUT"
-    if "vcs_info" in origin:
-        source = f"git+{origin['url']}"
-    elif "dir_info" in origin:
-        source = unquote(urlparse(origin["url"]).path)
-    elif origin.get("url", "").endswith(".tar.gz"):
-        source = origin["url"]
-    return f"pip install --force-reinstall --no-deps --no-cache-dir {shlex.quote(source)}"
+    """The command that compiles and installs yolort again, and leaves other packages alone."""
+    return f"pip install --force-reinstall --no-deps --no-cache-dir {shlex.quote(install_source())}"
 
 
 def why_no_kernels() -> tuple[str, str]:

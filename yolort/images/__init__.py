@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from yolort.common import limits
 from yolort.common.errors import YolortError
+from yolort.common.extras import MissingPackageError
 from yolort.common.files import StrPath, atomic, files_under, reading
 from yolort.images.bit_depth import to_8_bits
 from yolort.images.bit_depth import to_uint8 as to_uint8
@@ -48,7 +49,7 @@ def holds_image(path: StrPath) -> bool:
         with Path(path).open("rb") as file:
             image = open_image(file)
             return not (image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False))
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, MissingPackageError):  # reading it gives the error
         return True
     except DECODING_ERRORS:
         return False

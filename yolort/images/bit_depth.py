@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base as Tag
 
+from yolort.common.extras import explaining_missing_packages
 from yolort.images.formats import load, open_image, upright_rgb
 
 _DEPTHS = (8, 10, 12, 14, 16)
@@ -135,7 +136,8 @@ def _unpacked_as(image: Any, raw_mode: str) -> np.ndarray:
 
 
 def _decoded_by_ffmpeg(image: Any, codec: str) -> np.ndarray:
-    import av
+    with explaining_missing_packages("this kind of 16-bit image"):
+        import av
 
     image.fp.seek(0)
     decoder: Any = av.CodecContext.create(codec, "r")

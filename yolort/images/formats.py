@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
+from yolort.common.extras import explaining_missing_packages
+
 # What Pillow and its decoders raise for a damaged file.
 DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, IndexError, struct.error)
 
@@ -33,7 +35,8 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
     start = file.read(64)
     file.seek(0)
     if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and b"avif" not in start and b"avis" not in start:
-        from pillow_heif import HeifImageFile
+        with explaining_missing_packages("a HEIC image"):
+            from pillow_heif import HeifImageFile
 
         return HeifImageFile(file)
     Image.preinit()
