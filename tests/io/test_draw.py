@@ -1,6 +1,7 @@
-"""A class name is drawn in a font that has its letters, or else as the class number."""
+"""Labels keep clear of each other and of small boxes, and are written in a font that has their letters."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from yolort import Detections
 from yolort.drawing import boxes as draw
 from yolort.drawing import fonts
+from yolort.drawing.layout import LabelLayout
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +47,8 @@ def write_font(path, letters):
 
 
 def drawn(name):
-    found = Detections(np.array([[10.0, 40, 90, 60]]), np.array([0.9]), np.array([7]), [name])
-    return draw.draw(np.full((64, 1400, 3), 255, np.uint8), found)
+    found = Detections(np.array([[10.0, 40, 400, 140]]), np.array([0.9]), np.array([7]), [name])
+    return draw.draw(np.full((150, 1400, 3), 255, np.uint8), found)
 
 
 def same(one, other):
@@ -86,3 +88,35 @@ def test_a_name_is_drawn_as_it_reads():
 def test_right_to_left_names_are_never_drawn_backwards(monkeypatch):
     monkeypatch.setattr(fonts.features, "check", lambda feature: False)
     assert same("אדם", "7")
+
+
+def test_labels_in_a_crowd_cover_neither_each_other_nor_much_of_a_box():
+    random = np.random.default_rng(0)
+    corners = random.integers(0, 300, (80, 2))
+    boxes = np.hstack([corners, corners + random.integers(5, 100, (80, 2))])
+    layout, cover = LabelLayout(boxes, (400, 400)), np.zeros((400, 400), int)
+    places = list(filter(None, (layout.place(index, 60, 15) for index in range(len(boxes)))))
+    for x, y in places:
+        cover[y : y + 15, x : x + 60] += 1
+    assert len(places) > 20
+    assert (cover.max(), cover.sum()) == (1, len(places) * 60 * 15)
+    assert max(cover[top:bottom, left:right].mean() for left, top, right, bottom in boxes) <= 0.25
+
+
+def test_a_small_object_at_4k_stays_visible():
+    found = Detections(np.array([[100.0, 100, 116, 116]]), np.array([0.9]), np.array([0]), ["person"])
+    blank = np.zeros((2160, 3840, 3), np.uint8)
+    labelled, plain = (draw.draw(blank, found, labels).any(2) for labels in (True, False))
+    assert plain.sum() == plain[100:116, 100:116].sum() == 16 * 16 - 14 * 14
+    assert not labelled[101:115, 101:115].any()
+    assert plain.sum() < labelled.sum() < 2500
+
+
+def test_a_tracker_id_is_shown_where_there_is_one():
+    def with_id(tracker_id):
+        found = Detections(np.array([[10.0, 40, 400, 140]]), np.array([0.9]), np.array([7]), ["cat"])
+        tracked = SimpleNamespace(**vars(found) | {"tracker_id": tracker_id})
+        return draw.draw(np.full((150, 1400, 3), 255, np.uint8), tracked).tobytes()
+
+    assert with_id(None) == with_id(np.array([-1])) == drawn("cat").tobytes()
+    assert len({with_id(None), with_id(np.array([0])), with_id(np.array([1]))}) == 3

@@ -2,6 +2,7 @@
 
 import colorsys
 import functools
+import math
 import unicodedata
 from typing import Protocol
 
@@ -10,6 +11,10 @@ from PIL import Image, ImageDraw
 
 from yolort.common.console import printable
 from yolort.drawing.fonts import default_font, font_for
+from yolort.drawing.layout import LabelLayout
+
+_SMALLEST_TEXT = 11  # pixels
+_LONGEST_NAME = 60
 
 
 class Labelled(Protocol):
@@ -31,31 +36,60 @@ def _colour(class_id: int) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _label(name: str, score: str, class_id: int, height: int) -> np.ndarray:
-    """The name and the score on the class's colour. The class number stands for a name that no font can write."""
-    name = unicodedata.normalize("NFC", printable(name))
-    plain, font = default_font(height), font_for(name, height)
+def _word(text: str, class_id: int, height: int) -> np.ndarray:
+    """A part of a label, on the class's colour. The class number stands for a name that no font can write."""
+    text = unicodedata.normalize("NFC", printable(text))
+    font = font_for(text, height)
     if font is None:
-        name, font = str(class_id), plain
-    score_left = 3 + round(font.getlength(name)) + height // 2
-    size = score_left + round(plain.getlength(score)) + 3, height + max(4, height // 4)
-    pen = ImageDraw.Draw(tag := Image.new("RGB", size, _colour(class_id)))
-    pen.text((3, height), name, fill=(0, 0, 0), font=font, anchor="ls")
-    pen.text((score_left, height), score, fill=(0, 0, 0), font=plain, anchor="ls")
+        text, font = str(class_id), default_font(height)
+    margin = height // 4
+    tag = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, height + max(4, margin)), _colour(class_id))
+    ImageDraw.Draw(tag).text((margin, height), text, fill=(0, 0, 0), font=font, anchor="ls")
     return np.asarray(tag)
 
 
-def draw(bgr: np.ndarray, detections: Labelled) -> np.ndarray:
-    """A copy of a height x width x 3 BGR image, with the best detections on top."""
+def _text_height(box_side: float, image_side: int) -> int:
+    """Smaller for a small box. There are few sizes, so that a label keeps its size from frame to frame."""
+    heights = [max(_SMALLEST_TEXT, image_side // share) for share in (70, 120, 240)]
+    return next((height for height in heights if 8 * height <= box_side), heights[-1])
+
+
+def _wordings(detections: Labelled, index: int) -> list[list[str]]:
+    """A detection's label as words: in full, and then cut down for where there is little room."""
+    words = [str(detections.class_name[index])[:_LONGEST_NAME]]
+    if not math.isnan(confidence := detections.confidence[index]):
+        words.append(f"{confidence:.2f}")
+    tracker_id = getattr(detections, "tracker_id", None)
+    if tracker_id is not None and tracker_id[index] >= 0:
+        words.insert(0, f"#{tracker_id[index]}")
+    return [words, words[:1]]
+
+
+def draw(bgr: np.ndarray, detections: Labelled, labels: bool = True) -> np.ndarray:
+    """A copy of a height x width x 3 BGR image, with the detections on it.
+
+    A label has the tracker id if there is one, the class name, and the confidence unless that is NaN, as for ground
+    truth. No label covers another or hides a small box: earlier detections choose their places first, and a label with
+    no room is shortened or left out.
+    """
     canvas = np.array(bgr, order="C")
     rows, columns = canvas.shape[:2]
-    line, text_height = max(2, round(max(rows, columns) / 500)), max(11, max(rows, columns) // 70)
-    for index in reversed(range(len(detections.xyxy))):
-        left, top, right, bottom = detections.xyxy[index].round().astype(int).clip(0).tolist()
-        class_id, box = int(detections.class_id[index]), canvas[top:bottom, left:right]
+    image_side = max(rows, columns)
+    boxes = detections.xyxy.round().clip(0, (columns, rows, columns, rows)).astype(int)
+    class_ids = detections.class_id.tolist()
+    for (left, top, right, bottom), class_id in zip(boxes[::-1].tolist(), class_ids[::-1], strict=True):
+        box = canvas[top:bottom, left:right]
+        line = min(max(2, round(image_side / 500)), 1 + min(box.shape[:2]) // 32)
         box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = _colour(class_id)
-        tag = _label(detections.class_name[index][:60], f"{detections.confidence[index]:.2f}", class_id, text_height)
-        y, x = max(top - tag.shape[0], 0), max(min(left, columns - tag.shape[1]), 0)
-        place = canvas[y : y + tag.shape[0], x : x + tag.shape[1]]
-        place[:] = tag[: place.shape[0], : place.shape[1]]
+    if not labels:
+        return canvas
+    layout = LabelLayout(boxes, (columns, rows))
+    for index, class_id in enumerate(class_ids):
+        height = _text_height(math.sqrt(layout.areas[index]), image_side)
+        for words in _wordings(detections, index):
+            tag = np.hstack([_word(word, class_id, height) for word in words])[:rows, :columns]
+            if corner := layout.place(index, tag.shape[1], tag.shape[0]):
+                x, y = corner
+                canvas[y : y + tag.shape[0], x : x + tag.shape[1]] = tag
+                break
     return canvas
