@@ -1,17 +1,18 @@
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.datasets import picture
 
 from yolort.common.errors import YolortError
 from yolort.core.detections import Detections
 from yolort.data.split import Sample, Split
 from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.classes import match_classes
-from yolort.evaluation.evaluate import score
-
-pytest.importorskip("pycocotools")
+from yolort.evaluation.plots import save_curves, save_plots
+from yolort.evaluation.scores import score
+from yolort.evaluation.thresholds import BACKGROUND, confusions, sweeps
 
 A, B, C, FAR = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (70, 70, 80, 80)
 
@@ -30,8 +31,8 @@ def found(boxes):
     )
 
 
-def scored(samples, detections, names=("cat",), **options):
-    return score(match_classes(names, Split("val", names, samples, [])), detections, **options)
+def scored(samples, detections, names=("cat",)):
+    return score(match_classes(names, Split("val", names, samples, [])), detections)
 
 
 def test_nothing_found():
@@ -65,30 +66,28 @@ def test_more_than_a_hundred_objects_in_an_image():
     assert scored([sample(boxes)], [found(boxes)])["ap"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("objects", "detections"), [(4, 16), (12, 40), (12, 400), (260, 300)])
-@pytest.mark.parametrize("seed", range(3))
-def test_average_precision_equals_pycocotools(objects, detections, seed):
-    """Boxes on a coarse grid overlap and tie, as do the scores. Some are difficult and some are crowds."""
-    random = np.random.default_rng(seed)
-
-    def boxes(count):
-        corner = random.integers(0, 4, (count, 2)) * 2
-        return np.hstack([corner, corner + random.integers(4, 8, (count, 2)) * 2]).astype(float)
-
-    truths, guesses = [], []
-    for count, guessed in (objects, detections), (0, 5), (objects, 0), (objects, detections), (1, 1):
-        difficult, crowd = (np.flatnonzero(random.random(count) < 0.1) for _ in range(2))
-        truths.append(sample(boxes(count), random.integers(0, 2, count), difficult, crowd))
-        guesses.append(Detections(boxes(guessed), random.random(guessed).round(1), random.integers(0, 3, guessed)))
-    own, reference = average_precision(truths, guesses), scored(truths, guesses, ("cat", "dog", "elk"))
-    assert 0 < own["ap"] < own["ap50"] < 1
-    assert own == pytest.approx({name: reference[name] for name in ("ap", "ap50", "ap75")}, abs=1e-9)
+def test_thresholds_worked_out_on_paper():
+    # Hit, repeat, hit, ignored, false alarm, at 0.9 down to 0.5. A detection at the threshold does not pass it.
+    truth = sample([A, B, C, (60, 0, 70, 10)], [0, 0, 1, 0], difficult=(3,))
+    overall, by_class = sweeps([truth], [found([A, A, B, (60, 0, 70, 10), FAR])], 0.005, 0.8)
+    best = {"best_conf": 0.6, "best_precision": 2 / 3, "best_recall": 1, "best_f1": 0.8}
+    assert by_class[0].report(0.8) == pytest.approx({"precision": 1, "recall": 1 / 2, "f1": 2 / 3} | best)
+    assert {name: value for name, value in by_class[1].report(0.8).items() if value is not None} == {
+        "recall": 0,
+        "f1": 0,
+    }
+    assert [overall.report(0.8)[name] for name in ("recall", "best_recall")] == pytest.approx([1 / 3, 2 / 3])
 
 
-def test_a_detection_whose_nearest_box_is_taken_gets_the_next(monkeypatch):
+def test_each_box_and_detection_is_one_entry_of_the_confusion_matrix():
+    truth = sample([A, B, C, (60, 60, 100, 100)], [0, 1, 1, 0], crowd=(3,))
+    wanted = {(0, 0): 1, (BACKGROUND, 0): 2, (1, 0): 1, (1, BACKGROUND): 1}
+    assert confusions(truth, found([A, A, B, B, FAR])) == wanted
+
+
+def test_a_detection_whose_nearest_box_is_taken_gets_the_next():
     truths, guesses = [sample([A, (2, 0, 12, 10)])], [found([A, (0.5, 0, 10.5, 10)])]
     assert [scored(truths, guesses)[name] for name in ("ap50", "voc12")] == pytest.approx([1, 0.5])
-    monkeypatch.setitem(sys.modules, "pycocotools.cocoeval", None)
     assert average_precision(truths, guesses)["ap50"] == 1
 
 
@@ -118,6 +117,13 @@ def test_numbers_stand_in_only_where_there_are_no_names():
         match_classes(("a", "b"), Split("val", ("x", "y"), samples, []))
 
 
-def test_names_in_a_chart_stay_text(tmp_path):
-    scored([sample([A])], [found([A])], (r"_$\nope$",), curves=tmp_path / "pr.svg")
+@pytest.mark.parametrize("classes", [1, 12])
+def test_names_in_a_chart_stay_text(classes, tmp_path):
+    names = (r"_$\nope$", *map(str, range(1, classes)))
+    picture(tmp_path / "a.jpg")
+    truth, guesses = replace(sample([A] * classes, range(classes)), image=tmp_path / "a.jpg"), [found([A])]
+    matched = match_classes(names, Split("val", names, [truth], []))
+    save_curves(tmp_path / "pr.svg", matched, guesses)
     assert r"_$\nope$ 1.000" in (tmp_path / "pr.svg").read_text()
+    save_plots(tmp_path / "plots", matched, guesses, guesses, sweeps([truth], guesses, 0.005, 0.25), 0.25)
+    assert len(list((tmp_path / "plots").iterdir())) == 4

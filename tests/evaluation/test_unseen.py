@@ -60,7 +60,6 @@ def test_a_folder_with_no_splits(tmp_path):
 
 
 def test_train_build_and_val_in_a_bare_folder(cli, tiny_files, tmp_path, monkeypatch):
-    pytest.importorskip("pycocotools")
     monkeypatch.chdir(photos(tmp_path))
     for _ in range(2):
         run = yolort.train(".", tiny_files[0], epochs=1, seed=5, device="cpu", precision="fp32")

@@ -4,12 +4,13 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 from support import datasets
 
+from yolort import Detector
 from yolort.compiler.build import build
 from yolort.evaluation.evaluate import evaluate
-
-pytest.importorskip("pycocotools")
+from yolort.images import builtin_images
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,51 @@ def test_val_has_the_detectors_cap_and_says_when_it_may_cost_recall(cli, tiny_pl
     outcome = cli("val", tiny_plan, tmp_path, "--max-det", 1, "--json", "-")
     assert json.loads(outcome.out)["truncated_images"] > 0
     assert "reached the cap of 1 detections" in outcome.err
+
+
+def test_precision_and_recall_are_of_the_boxes_that_the_detector_gives(tiny_plan, tmp_path):
+    """The labels are what this detector finds, and its NMS is not the one that AP is measured with."""
+    datasets.picture(tmp_path / "a.png", (64, 64))
+    with Detector(tiny_plan, conf=0.01, iou=0.1, multi_label=False) as detector:
+        found = detector(tmp_path / "a.png")
+        centres, sides = (found.xyxy[:, :2] + found.xyxy[:, 2:]) / 128, (found.xyxy[:, 2:] - found.xyxy[:, :2]) / 64
+        rows = zip(found.class_id, *centres.T, *sides.T, strict=True)
+        datasets.write(tmp_path / "a.txt", "".join(" ".join(map(str, row)) + "\n" for row in rows))
+        datasets.write(tmp_path / "classes.txt", "ant\nbee\ncat\n")
+        report = evaluate(detector, tmp_path, conf=0.01)
+        assert (report["best_precision"], report["best_recall"]) == (1, 1)
+        assert report["recall"] == pytest.approx(len(detector(tmp_path / "a.png", conf=0.25)) / len(found))
+
+
+def test_plots_and_results(cli, tiny_plan, tmp_path):
+    datasets.labelled(tmp_path / "set/007.jpg", "1 .5 .5 .2 .2")
+    datasets.write(tmp_path / "set/classes.txt", "yeti\ncat\n")
+    datasets.write(tmp_path / "results.json", '[{"image_id": 1, "score": 1}]')
+    outcome = cli(
+        "val", tiny_plan, tmp_path / "set", "--plots", tmp_path / "plots", "--results", tmp_path / "results.json"
+    )
+    assert outcome.out.split()[6:11] == ["precision", "recall", "best_conf", "precision", "recall"]
+    assert [min(Image.open(path).size) > 400 for path in (tmp_path / "plots").iterdir()] == [True] * 4
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert {(entry["image_id"], entry["category_id"]) for entry in results} == {(7, 1)}
+
+
+def test_outputs_never_replace_the_dataset(cli, tiny_plan, tmp_path):
+    datasets.picture(tmp_path / "f1.png")
+    labels = datasets.coco_file(tmp_path / "labels.json", ["f1.png"])
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "does not hold COCO results" in cli("val", tiny_plan, tmp_path, "--results", labels).err
+    assert "is part of the dataset" in cli("val", tiny_plan, labels, "--plots", tmp_path).err
+    assert "is a file" in cli("val", tiny_plan, tmp_path, "--plots", labels).err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_tiles_find_what_shrinking_loses(cli, plan, tmp_path):
+    canvas = Image.new("RGB", (2600, 320))
+    canvas.paste(Image.open(builtin_images()[0]).resize((130, 130)), (1200, 100))
+    canvas.save(tmp_path / "wide.jpg")
+    datasets.write(tmp_path / "wide.txt", f"0 {1245 / 2600} {168 / 320} {90 / 2600} {122 / 320}")
+    datasets.write(tmp_path / "classes.txt", "person\n")
+    whole, tiled = (cli("val", plan, tmp_path, "--json", "-", *option) for option in ([], ["--tile"]))
+    assert [json.loads(outcome.out)["recall"] for outcome in (whole, tiled)] == [0, 1]
+    assert [outcome.err.count("--tile") for outcome in (whole, tiled)] == [1, 0]

@@ -9,6 +9,13 @@ from yolort.cli.common import DeviceOption, JsonOption, check_json_file, refuse_
 
 WORST = 10
 _SCORES = {"ap": "AP", "ap50": "AP50", "voc07": "VOC07", "voc12": "VOC12"}
+_AT_THRESHOLDS = {
+    "precision": "precision",
+    "recall": "recall",
+    "best_conf": "best_conf",
+    "best_precision": "precision",
+    "best_recall": "recall",
+}
 
 
 def command(
@@ -21,6 +28,11 @@ def command(
     conf: Annotated[float, typer.Option(help="Keep detections above this score.")] = 0.005,
     iou: Annotated[float | None, typer.Option(help="The NMS threshold.", show_default="0.45")] = None,
     max_det: Annotated[int | None, typer.Option(help="The most detections an image.", show_default="1000")] = None,
+    tile: Annotated[bool, typer.Option("--tile", help="Detect on tiles too, for small objects.")] = False,
+    plots: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Draw the confusion matrix, F1, PR curves and the worst images.")
+    ] = None,
+    results: Annotated[Path | None, typer.Option(metavar="FILE", help="Write COCO's results JSON.")] = None,
     curves: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw precision-recall curves.")] = None,
     loss: Annotated[bool, typer.Option("--loss", help="List the images with the highest loss.")] = False,
     preset: Annotated[str, typer.Option(help="For --loss: default, yad2k, region, yolov3 or yolo.")] = "default",
@@ -28,11 +40,15 @@ def command(
     device: DeviceOption = None,
     json_file: JsonOption = None,
 ) -> None:
-    """Score a plan on labelled images: COCO's AP and Pascal VOC's mAP, overall and by class."""
+    """Score a plan on labelled images: AP, precision, recall and the best threshold, overall and by class."""
     from yolort.evaluation.evaluate import evaluate
+    from yolort.evaluation.plots import plot_paths
 
-    check_json_file(json_file, plan, f"{plan}.json", data, curves)
-    refuse_overwrite(curves, plan, data)
+    check_json_file(
+        json_file, plan, f"{plan}.json", data, curves, results, plots, *(plot_paths(plots) if plots else ())
+    )
+    for output in curves, results, plots:
+        refuse_overwrite(output, plan, f"{plan}.json", data)
     result = evaluate(
         plan,
         data,
@@ -40,20 +56,31 @@ def command(
         conf=conf,
         iou=iou,
         max_det=max_det,
+        tile=tile,
         loss=preset if loss else None,
         curves=curves,
+        plots=plots,
+        results=results,
         device=device,
         seed=seed,
     )
     report(json_file, result, describe(result))
 
 
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
 def describe(result: dict[str, Any]) -> str:
     if "top1" in result:
         return "top-1 {top1:.3f}, top-5 {top5:.3f} on {images:,} images".format(**result)
     rows = [*result["classes"], result | {"name": f"all ({result['images']:,} images)"}]
-    cells = [(row["name"], row["boxes"], *(f"{row[key]:.3f}" for key in _SCORES)) for row in rows]
-    text = table([("class", "boxes", *_SCORES.values()), *cells])
+    columns = _SCORES | _AT_THRESHOLDS
+    cells = [(row["name"], row["boxes"], *(_figure(row[key]) for key in columns)) for row in rows]
+    text = table([("class", "boxes", *columns.values()), *cells])
+    text += (
+        f"\n\nPrecision and recall are at conf {result['default_conf']:g}, and then at best_conf, where F1 is highest."
+    )
     if "loss" in result:
         terms = "excess", "loss", "box", "objectness", "class"
         worst = result["loss_by_image"][:WORST]

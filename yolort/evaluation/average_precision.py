@@ -1,6 +1,7 @@
-"""COCO's AP in NumPy: the figures of `yolort val`, for training and int8, which must also run without pycocotools."""
+"""COCO's rule for matching boxes, and its AP, in NumPy. The figures equal those of pycocotools."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,41 +13,84 @@ from yolort.evaluation.curves import FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, cur
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 COCO_DETECTIONS = 100
+ANY_AREA = (0, np.inf)
+AREAS = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # both ends are included
+
+
+class Matches(NamedTuple):
+    """One image's detections against its ground truth. Both are [IoU thresholds, detections]."""
+
+    outcomes: np.ndarray
+    boxes: np.ndarray  # the ground-truth box that the detection took, or -1
 
 
 def average_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, float]:
     """COCO's "ap", "ap50" and "ap75", from 0 to 1, for one result an image. Means are over the classes with boxes."""
     if all((sample.difficult | sample.crowd).all() for sample in samples):
         raise YolortError("the images have no box to score. Check their labels, and that they open.")
-    most = scored_detections(samples, found)
-    outcomes = [_coco_outcomes(sample, one, most) for sample, one in zip(samples, found, strict=True)]
-    by_class = curves_from_outcomes(samples, found, outcomes).values()
-    by_threshold = np.mean([[curve.precision_at(RECALLS).mean() for curve in curves] for curves in by_class], axis=0)
+    return summary(np.mean(list(ap_by_class(samples, found).values()), axis=0))
+
+
+def summary(by_threshold: np.ndarray) -> dict[str, float]:
+    """The named scores, from the AP at each of `IOU_THRESHOLDS`."""
     return {"ap": float(by_threshold.mean()), "ap50": float(by_threshold[0]), "ap75": float(by_threshold[5])}
 
 
-def scored_detections(samples: Sequence[Sample], found: Sequence[Detections]) -> int:
+def ap_by_class(
+    samples: Sequence[Sample], found: Sequence[Detections], areas: tuple[float, float] = ANY_AREA
+) -> dict[int, np.ndarray]:
+    """The AP at each of `IOU_THRESHOLDS`, for each class that has boxes with an area in this range."""
+    most = _scored_detections(samples)
+    pairs = zip(samples, found, strict=True)
+    outcomes = [match(sample, one, IOU_THRESHOLDS, areas, most).outcomes for sample, one in pairs]
+    wanted = np.concatenate([sample.class_id[~_ignored(sample, areas)] for sample in samples])
+    return {
+        k: np.array([curve.precision_at(RECALLS).mean() for curve in curves])
+        for k, curves in curves_from_outcomes(wanted, found, outcomes).items()
+    }
+
+
+def _scored_detections(samples: Sequence[Sample]) -> int | None:
     """How many detections of a class count in an image. Data too dense for COCO's 100 could never score 1."""
     densest = max(int(np.bincount(sample.class_id).max(initial=0)) for sample in samples)
-    return COCO_DETECTIONS if densest <= COCO_DETECTIONS else max(densest, *(len(one.xyxy) for one in found))
+    return COCO_DETECTIONS if densest <= COCO_DETECTIONS else None
 
 
-def _coco_outcomes(sample: Sample, found: Detections, most: int) -> np.ndarray:
-    """[thresholds, detections]. From the most confident down, each detection takes its best box that is still free."""
-    outcomes = np.full((len(IOU_THRESHOLDS), len(found.xyxy)), FALSE_POSITIVE, np.int8)
+def _ignored(sample: Sample, areas: tuple[float, float]) -> np.ndarray:
+    return sample.difficult | sample.crowd | (sample.area < areas[0]) | (sample.area > areas[1])
+
+
+def match(
+    sample: Sample,
+    found: Detections,
+    thresholds: np.ndarray,
+    areas: tuple[float, float] = ANY_AREA,
+    most: int | None = None,
+) -> Matches:
+    """From the most confident down, each detection takes its best box that is still free.
+
+    Args:
+        thresholds: the IoU that a match needs, rising.
+        areas: ground truth outside this range is ignored, as are the detections outside it that match nothing.
+        most: the detections of a class that count.
+    """
+    area = (found.xyxy[:, 2:].astype(np.float64) - found.xyxy[:, :2]).prod(1)
+    unmatched = np.where((area < areas[0]) | (area > areas[1]), IGNORED, FALSE_POSITIVE).astype(np.int8)
+    outcomes = np.tile(unmatched, (len(thresholds), 1))
+    matched = np.full(outcomes.shape, -1)
     order = np.argsort(-found.confidence, kind="stable")
     iou = overlaps(sample, found)
-    for class_id in np.flatnonzero(np.bincount(found.class_id) > most):
+    for class_id in np.flatnonzero(np.bincount(found.class_id) > most) if most else ():
         surplus = order[found.class_id[order] == class_id][most:]
         outcomes[:, surplus], iou[surplus] = IGNORED, 0
-    ignored = sample.difficult | sample.crowd
-    taken = np.zeros((len(IOU_THRESHOLDS), len(sample.xyxy)), bool)
-    for detection in order[iou[order].max(1, initial=0) >= IOU_THRESHOLDS[0]]:
+    ignored = _ignored(sample, areas)
+    taken = np.zeros((len(thresholds), len(sample.xyxy)), bool)
+    for detection in order[iou[order].max(1, initial=0) >= thresholds[0]]:
         # As in pycocotools, boxes that count come before ignored ones, and the later of two equal boxes wins.
         boxes = np.lexsort((iou[detection], ~ignored))[::-1]
-        free = (iou[detection, boxes] >= IOU_THRESHOLDS[:, None]) & ~taken[:, boxes]
-        thresholds = np.flatnonzero(free.any(1))
-        best = boxes[free[thresholds].argmax(1)]
-        outcomes[thresholds, detection] = np.where(ignored[best], IGNORED, TRUE_POSITIVE)
-        taken[thresholds, best] = ~sample.crowd[best]
-    return outcomes
+        free = (iou[detection, boxes] >= thresholds[:, None]) & ~taken[:, boxes]
+        passed = np.flatnonzero(free.any(1))
+        matched[passed, detection] = best = boxes[free[passed].argmax(1)]
+        outcomes[passed, detection] = np.where(ignored[best], IGNORED, TRUE_POSITIVE)
+        taken[passed, best] = ~sample.crowd[best]
+    return Matches(outcomes, matched)

@@ -27,12 +27,14 @@ class Matched:
         names: the model's names, then the dataset's that the model lacks.
         of_model: for each model class, the class that it is scored as: the first with its name.
         unknown: the classes with boxes that the model lacks.
+        of_dataset: for each of the dataset's classes, the class that it is scored as.
     """
 
     names: tuple[str, ...]
     samples: list[Sample]
     of_model: np.ndarray
     unknown: list[str]
+    of_dataset: np.ndarray
 
     def labelled_classes(self) -> list[int]:
         """The model's classes that the split has labels of. A class tree scores just these, at whatever depth."""
@@ -75,7 +77,7 @@ def match_classes(model_names: Sequence[str], split: Split) -> Matched:
         log.warning(f"The model lacks {len(unknown)} of the dataset's classes, which score 0: {_some(unknown)}.")
     of_dataset = np.array(ids)
     samples = [replace(sample, class_id=of_dataset[sample.class_id]) for sample in split.samples]
-    return Matched(tuple(names), samples, np.array([exact[name] for name in model_names]), unknown)
+    return Matched(tuple(names), samples, np.array([exact[name] for name in model_names]), unknown, of_dataset)
 
 
 def _some(names: Sequence[str]) -> str:

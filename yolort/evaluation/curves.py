@@ -38,17 +38,21 @@ def class_curves(
 ) -> dict[int, list[Curve]]:
     """For each class that has boxes to find, its curve at each IoU threshold by VOC's rule."""
     outcomes = [_voc_outcomes(sample, one, thresholds) for sample, one in zip(samples, found, strict=True)]
-    return curves_from_outcomes(samples, found, outcomes)
+    return curves_from_outcomes(boxes_to_find(samples), found, outcomes)
+
+
+def boxes_to_find(samples: Sequence[Sample]) -> np.ndarray:
+    """The class id of each ground-truth box that is neither difficult nor a crowd."""
+    return np.concatenate([sample.class_id[~(sample.difficult | sample.crowd)] for sample in samples])
 
 
 def curves_from_outcomes(
-    samples: Sequence[Sample], found: Sequence[Detections], by_image: Sequence[np.ndarray]
+    wanted: np.ndarray, found: Sequence[Detections], by_image: Sequence[np.ndarray]
 ) -> dict[int, list[Curve]]:
-    """Each class's curve at each threshold, from each image's [thresholds, detections] outcomes."""
+    """Each class's curve at each threshold, from the `wanted` class ids and each image's outcomes."""
     outcomes = np.concatenate(by_image, axis=1)
     order = np.argsort(-np.concatenate([one.confidence for one in found]), kind="stable")
     outcomes, class_id = outcomes[:, order], np.concatenate([one.class_id for one in found])[order]
-    wanted = np.concatenate([sample.class_id[~(sample.difficult | sample.crowd)] for sample in samples])
     curves = {}
     for k, total in zip(*np.unique(wanted, return_counts=True), strict=True):
         hits = [np.cumsum(row[row != IGNORED] == TRUE_POSITIVE) for row in outcomes[:, class_id == k]]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,21 @@ from yolort.core.detections import Detections
 from yolort.core.frame import Frame
 from yolort.core.options import Options
 from yolort.core.spec import Spec
-from yolort.data.dataset import open_class_folders, open_dataset
+from yolort.core.tiles import LARGE_SHRINK, shrinks_a_lot
+from yolort.data.dataset import Dataset, open_class_folders, open_dataset
 from yolort.data.split import Note, Sample
 from yolort.detector import Detector
-from yolort.drawing.charts import Chart, check_chart_path, save_charts
+from yolort.drawing.charts import check_chart_path
 from yolort.evaluation.classes import Matched, match_classes
-from yolort.evaluation.coco import coco_scores
-from yolort.evaluation.curves import Curve, class_curves
+from yolort.evaluation.plots import plot_paths, save_curves, save_plots
+from yolort.evaluation.results import check_results_path, dataset_ids, write_results
+from yolort.evaluation.scores import add_thresholds, score
+from yolort.evaluation.thresholds import sweeps
 from yolort.evaluation.unseen import checkpoint_of, images_to_score
 from yolort.images import read_rgb
 from yolort.ops.loss_config import LossConfig, loss_config
 
 CONF, IOU = 0.005, 0.45  # what Darknet scores with
-_NAMED_CURVES = 10
 
 
 def scoring_iou(spec: Spec) -> float:
@@ -42,8 +44,11 @@ def evaluate(
     conf: float = CONF,
     iou: float | None = None,
     max_det: int | None = None,
+    tile: bool | None = None,
     loss: str | None = None,
     curves: StrPath | None = None,
+    plots: StrPath | None = None,
+    results: StrPath | None = None,
     device: str | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
@@ -54,44 +59,102 @@ def evaluate(
         split: by default the validation images, and none that was trained on. "held-out" is what training
             held out, with that `seed`.
         max_det: the most detections an image; by default the detector's own.
+        tile: detect on overlapping tiles too; by default as the detector does.
         loss: a preset or "default", to list the images by their loss as well.
         curves: an image file for the precision-recall curves.
+        plots: a folder for the confusion matrix, F1 by threshold, the precision-recall curves and the worst images.
+        results: a file for the detections, as COCO's results JSON.
     """
     check_chart_path(curves)
+    if results:
+        check_results_path(results)
+    outputs = [Path(path) for path in (curves, results) if path] + (plot_paths(plots) if plots else [])
     if not isinstance(plan, Detector) and Path(plan).suffix.lower() in (".safetensors", ".cfg"):
-        if loss or curves:
+        if loss or tile or outputs:
             raise YolortError(
-                f"{plan}: the loss and the curves are for a detector's plan. Build one, or leave them out."
+                f"{plan}: the loss, tiles, curves, plots and results are for a detector's plan. "
+                "Build one, or leave them out."
             )
         return _evaluate_classifier(plan, data, split, seed, device)
     with contextlib.ExitStack() as stack:
         detector = plan if isinstance(plan, Detector) else stack.enter_context(Detector(plan, device=device))
-        config = loss_config(loss, detector.spec) if loss else None
-        part = images_to_score(open_dataset(data), split, seed, checkpoint_of(detector), detector.names)
-        matched = match_classes(detector.spec.names, part)
-        subset = matched.labelled_classes() if detector.spec.tree else None
-        iou = scoring_iou(detector.spec) if iou is None else iou
-        options: Options = {"conf": conf, "iou": iou, "subset": subset, "multi_label": True}
+        spec, dataset = detector.spec, open_dataset(data)
+        _refuse_inputs(outputs, dataset)
+        config = loss_config(loss, spec) if loss else None
+        part = images_to_score(dataset, split, seed, checkpoint_of(detector), detector.names)
+        matched = match_classes(spec.names, part)
+        ids = dataset_ids(dataset, part.name, matched) if results else {}
+        tile = bool(detector.options.get("tile")) if tile is None else tile
+        options: Options = {"conf": conf, "tile": tile, "subset": matched.labelled_classes() if spec.tree else None}
         if max_det is not None:
             options["max_det"] = max_det
-        cut: list[Sample] = []
-        samples, found, losses, notes = [], [], [], list(part.notes)
-        bar = stack.enter_context(progress())
-        for sample, rgb in decoded(bar.track(matched.samples, description="scoring"), notes):
-            seen = detector(Frame("rgb", (rgb,)), **options)
-            cut += [sample] if seen.truncated else []
-            samples.append(sample)
-            found.append(replace(seen, class_id=matched.of_model[seen.class_id]))
-            if config:
-                losses.append(_image_loss(detector, sample, rgb, config))
-        _warn_of_crowds(cut, detector.settings(**options).max_det)
-    report = score(replace(matched, samples=samples), found, curves)
-    report |= {"split": part.name, "conf": conf, "iou": iou, "truncated_images": len(cut)}
-    report |= {"notes": [note._asdict() for note in notes]}
+        if iou is not None:
+            options["iou"] = iou
+        iou = scoring_iou(spec) if iou is None else iou
+        if not tile and any(shrinks_a_lot(sample.size, spec) for sample in matched.samples):
+            log.info(f"Images are shrunk more than {LARGE_SHRINK} times for this plan. For small objects, try --tile.")
+        run = _run(detector, matched, options, options | {"iou": iou, "multi_label": True}, config)
+    matched, default_conf = replace(matched, samples=run.samples), max(conf, spec.postprocessing.conf)
+    report = score(matched, run.scored)
+    swept = sweeps(run.samples, run.served, conf, default_conf)
+    add_thresholds(report, *swept, default_conf)
+    report |= {"split": part.name, "conf": conf, "iou": iou, "tile": tile}
+    report["truncated_images"] = sum(found.truncated for found in run.scored)
+    report["notes"] = [note._asdict() for note in part.notes + run.notes]
     if loss:
-        report["loss"] = float(np.mean([entry["loss"] for entry in losses]))
-        report["loss_by_image"] = _worst_first(losses)
+        report["loss"] = float(np.mean([entry["loss"] for entry in run.losses]))
+        report["loss_by_image"] = _worst_first(run.losses)
+    if results:
+        write_results(results, ids, run.samples, run.scored)
+    if curves:
+        save_curves(curves, matched, run.scored)
+    if plots:
+        kept = [found[found.confidence > np.float32(default_conf)] for found in run.served]
+        save_plots(plots, matched, run.scored, kept, swept, default_conf)
     return report
+
+
+@dataclass
+class _Run:
+    """What a detector gave on the images that could be read."""
+
+    samples: list[Sample] = field(default_factory=list)
+    scored: list[Detections] = field(default_factory=list)  # with the NMS that AP is measured with
+    served: list[Detections] = field(default_factory=list)  # with the detector's own, and of the dataset's classes
+    losses: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+def _run(detector: Detector, matched: Matched, serving: Options, scoring: Options, config: LossConfig | None) -> _Run:
+    """A threshold must be chosen on the boxes that users get, so a model with another NMS than AP's runs twice."""
+    run, same_nms = _Run(), detector.settings(**serving) == detector.settings(**scoring)
+
+    def detect(rgb: np.ndarray, options: Options) -> Detections:
+        found = detector(Frame("rgb", (rgb,)), **options)
+        return replace(found, class_id=matched.of_model[found.class_id])
+
+    with progress() as bar:
+        for sample, rgb in decoded(bar.track(matched.samples, description="scoring"), run.notes):
+            run.samples.append(sample)
+            run.scored.append(detect(rgb, scoring))
+            served = run.scored[-1] if same_nms else detect(rgb, serving)
+            labelled = np.isin(served.class_id, matched.of_dataset)
+            run.served.append(served if labelled.all() else served[labelled])
+            if config:
+                run.losses.append(_image_loss(detector, sample, rgb, config))
+    cut = [sample for sample, found in zip(run.samples, run.scored, strict=True) if found.truncated]
+    _warn_of_crowds(cut, detector.settings(**scoring).max_det)
+    return run
+
+
+def _refuse_inputs(outputs: Sequence[Path], dataset: Dataset) -> None:
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise YolortError("two of the curves, the plots and the results have the same file. Give each its own name.")
+    existing = {path.resolve() for path in outputs if path.exists()}
+    for listing in dataset.listings.values() if existing else ():
+        for path in (*listing.images, *listing.labels, *listing.others):
+            if path.resolve() in existing:
+                raise YolortError(f"{path}: is part of the dataset, and would be overwritten. Write outside it.")
 
 
 def _warn_of_crowds(cut: Sequence[Sample], max_det: int) -> None:
@@ -147,40 +210,3 @@ def _worst_first(losses: list[dict[str, Any]]) -> list[dict[str, Any]]:
     usual = float(np.median([entry["loss"] / entry["boxes"] for entry in losses if entry["boxes"]] or [0]))
     rated = (entry | {"excess": entry["loss"] - usual * entry["boxes"]} for entry in losses)
     return sorted(rated, key=lambda entry: -entry["excess"])
-
-
-def score(matched: Matched, found: Sequence[Detections], curves: StrPath | None = None) -> dict[str, Any]:
-    """COCO's and VOC's scores for one `Detections` an image. Means are over the classes that have boxes."""
-    samples = matched.samples
-    counted = [sample.class_id[~(sample.crowd | sample.difficult)] for sample in samples]
-    if not sum(map(len, counted)):
-        raise YolortError(
-            "no box is left to score: all are crowds, difficult, or in unreadable images. Check the data."
-        )
-    boxes = np.bincount(np.concatenate(counted))
-    by_class = {k: at_each[0] for k, at_each in class_curves(samples, found).items()}
-    summary, coco = coco_scores(samples, found, list(by_class))
-    classes: list[dict[str, Any]] = [
-        {"name": matched.names[k], "boxes": int(boxes[k]), **coco[k], "voc07": curve.sampled(11), "voc12": curve.area()}
-        for k, curve in by_class.items()
-    ]
-    if curves is not None:
-        _draw_curves(curves, [(matched.names[k], curve) for k, curve in by_class.items()])
-    return {
-        **summary,
-        **{name: float(np.mean([entry[name] for entry in classes])) for name in ("voc07", "voc12")},
-        "images": len(samples),
-        "boxes": int(boxes.sum()),
-        "classes": classes,
-        "unknown_classes": matched.unknown,
-    }
-
-
-def _draw_curves(path: StrPath, curves: Sequence[tuple[str, Curve]]) -> None:
-    recall = np.linspace(0, 1, 201)
-    lines = [
-        (f"{name} {curve.area():.3f}" if len(curves) <= _NAMED_CURVES else "", recall, curve.precision_at(recall))
-        for name, curve in curves
-    ]
-    mean = f"mean {np.mean([curve.area() for _, curve in curves]):.3f}", recall, np.mean([y for *_, y in lines], axis=0)
-    save_charts(path, Chart("recall at IoU 0.5", "precision", [*lines, mean], unit_square=True))
