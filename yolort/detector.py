@@ -25,6 +25,7 @@ from yolort.core.threads import thread_count
 from yolort.core.tiles import detect_tiled
 
 if TYPE_CHECKING:
+    from yolort.data.formats.writers import LabelFormat
     from yolort.ops.loss_config import LossConfig
     from yolort.ops.nms import Boxes
     from yolort.ops.region_loss import Loss
@@ -181,6 +182,16 @@ class Detector:
         self,
         source: Any,
         *,
+        track: bool = False,
+        fps: float | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        save: StrPath | None = None,
+        hide_labels: bool = False,
+        labels: StrPath | None = None,
+        label_format: "LabelFormat" = "yolo",
+        csv: StrPath | None = None,
+        json: StrPath | None = None,
         live: bool | None = None,
         timeout: float = 10.0,
         reconnect: float = math.inf,
@@ -194,6 +205,16 @@ class Detector:
         Args:
             source: a video, an image, a folder, a glob, a URL, a camera's number, an iterable of frames, or a list of
                 these. An iterable is read in another thread, and its frames are copied.
+            track: give each detection a `tracker_id` that follows its object. Each source has its own ids.
+            fps: take at most this many frames of each second.
+            start: leave out the frames before this many seconds. A result keeps the source's own index and time.
+            end: stop at this many seconds.
+            save: a folder for images and videos with their boxes drawn.
+            hide_labels: draw those boxes with no text.
+            labels: a folder for a dataset of the frames and their boxes. No label in it is replaced.
+            label_format: that dataset's: "yolo", "coco" or "voc".
+            csv: a file for a row a detection; "-" is standard output.
+            json: a file for a line a frame; "-" is standard output.
             live: whether URLs and iterables drop frames to stay current. By default cameras and URLs with no end do.
                 Files never do.
             timeout: the seconds of silence after which a URL counts as lost.
@@ -203,14 +224,34 @@ class Detector:
             on_error: is given the error of each source that fails. Without it, the error is raised once the other
                 sources have ended.
         """
+        from yolort.video.outputs import Outputs
+        from yolort.video.part import Part
         from yolort.video.read import Reading
-        from yolort.video.sources import find_sources
         from yolort.video.stream import Stream
 
         color = options.get("color", self.options.get("color"))
-        reading = Reading(live, timeout, reconnect, color, frame_rate=frame_rate)
+        part = None if fps is None and end is None and not start else Part(fps, start or 0.0, end)
+        reading = Reading(live, timeout, reconnect, color, with_sound=bool(save), frame_rate=frame_rate, part=part)
+        settings, paths = self.settings(**options), Outputs(save, labels, csv, json)
+        sources = paths.sources(source)
+        outputs = paths.open(self, part, label_format=label_format, hide_labels=hide_labels, tracked=track)
         detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
-        return Stream(detector, find_sources(source), self.settings(**options), reading, nvdec=nvdec, on_error=on_error)
+        return Stream(
+            detector, sources, settings, reading, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
+        )
+
+    @staticmethod
+    def list_sources(source: StrPath | Sequence[StrPath]) -> list[str]:
+        """The paths of the images and videos that `stream` would read, for sharing them out among workers."""
+        from yolort.video.sources import find_sources
+
+        sources = find_sources(source)
+        for one in sources:
+            if one.kind == "missing":
+                raise YolortError(one.target)
+            if one.kind not in ("image", "file"):
+                raise YolortError(f"{one.name}: is not a file, a folder or a glob. Pass it to `stream` itself.")
+        return [str(one.target) for one in sources]
 
     def on_device(self, frames: Any, **options: Unpack[Options]) -> "Boxes":
         """Results that stay on the GPU: padded torch tensors with a count, ready on torch's current stream.

@@ -56,7 +56,8 @@ def test_json_lines_equal_the_api(detect, detector, clip):
     outcome = detect(clip, "--json", "-")
     assert outcome.code == 0
     assert lines(outcome.out) == [
-        {"source": str(clip), "frame": k, "time": pytest.approx(k / 25), "detections": result.detections.to_json()}
+        {"source": str(clip), "frame": k, "time": pytest.approx(k / 25), "width": 96, "height": 64}
+        | {"detections": result.detections.to_json()}
         for k, result in enumerate(detector.stream(clip))
     ]
     assert all(word in outcome.err for word in ("40 frames", "frames/s", "decode", "network", "output"))

@@ -1,35 +1,31 @@
 """`yolort detect`."""
 
 import contextlib
-import json
+import enum
 import math
 import os
-import sys
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from yolort.cli.common import DeviceOption, PlanArgument, check_json_file
-from yolort.cli.terminal import print_error
-from yolort.common.console import log, printable, progress
-from yolort.common.errors import YolortError
-from yolort.common.files import refuse_url, writing
-
-if TYPE_CHECKING:
-    from yolort.video.result import Result
-    from yolort.video.sources import Source
+from yolort.cli.common import DeviceOption, refuse_overwrite
+from yolort.common.files import refuse_url
 
 _INTERRUPTED = 130
 _OWN = "the model's own"
-_REFRESH_SECONDS = 0.2
+
+
+class Format(enum.StrEnum):
+    yolo = "yolo"
+    coco = "coco"
+    voc = "voc"
 
 
 def command(
-    plan: PlanArgument,
+    plan: Annotated[
+        Path, typer.Argument(help="A plan, or a model's name or file, which is built on first use.", show_default=False)
+    ],
     sources: Annotated[
         list[str], typer.Argument(help="Images, videos, folders, globs, URLs or camera numbers.", show_default=False)
     ],
@@ -50,7 +46,22 @@ def command(
     subset: Annotated[
         str | None, typer.Option(help="With a class tree: score just these classes, or those of a .map file.")
     ] = None,
+    tile: Annotated[bool, typer.Option("--tile", help="Also run overlapping tiles, to find small objects.")] = False,
+    track: Annotated[bool, typer.Option("--track", help="Give each object an id that follows it.")] = False,
+    fps: Annotated[
+        float | None, typer.Option(help="Take at most this many frames of each second.", show_default="all")
+    ] = None,
+    start: Annotated[float, typer.Option(help="Start this many seconds into each video.")] = 0.0,
+    end: Annotated[float | None, typer.Option(help="Stop this many seconds into each video.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Save images and videos with boxes here.")] = None,
+    hide_labels: Annotated[bool, typer.Option("--hide-labels", help="With --save, draw boxes with no text.")] = False,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the frames and their boxes here, as a dataset.")
+    ] = None,
+    label_format: Annotated[Format, typer.Option(case_sensitive=False, help="That dataset's format.")] = Format.yolo,
+    csv_file: Annotated[
+        str | None, typer.Option("--csv", metavar="FILE", help="Write one row a detection; - is standard output.")
+    ] = None,
     json_file: Annotated[
         str | None, typer.Option("--json", metavar="FILE", help="Write one line of JSON a frame; - is standard output.")
     ] = None,
@@ -67,27 +78,21 @@ def command(
     device: DeviceOption = None,
 ) -> None:
     """Find objects in images, videos and live streams."""
+    from yolort.cli.detect_progress import Tally, log_output
+    from yolort.compiler.cache import plan_for
     from yolort.detector import Detector
-    from yolort.video.read import Reading
-    from yolort.video.save import Saver
+    from yolort.video.outputs import Outputs
     from yolort.video.signals import terminate_as_interrupt
-    from yolort.video.sources import find_sources
-    from yolort.video.stream import Stream
 
-    for role, path in {"the plan": plan, "--json": json_file, "--save": save}.items():
-        refuse_url(path, role)  # when a path is left out, a URL takes its place
-    found = find_sources(sources, save)
-    _check_outputs(json_file, save, [plan, f"{plan}.json", subset], found)
-    reading = Reading(live, timeout, reconnect, with_sound=save is not None)
-    tally, saver = _Tally(found), Saver(save, threads) if save else None
-
-    def ended(source: "Source") -> None:
-        tally.ended(source, quiet=json_file == "-")
-        if saver:
-            saver.finish(source)
+    refuse_url(plan, "the plan")  # when it is left out, a URL takes its place
+    inputs = [path for path in (plan, f"{plan}.json", subset) if path and os.path.exists(path)]  # noqa: PTH110
+    for report in json_file, csv_file:
+        refuse_overwrite(report, *inputs)
+    paths: dict[str, Any] = {"save": save, "labels": labels, "csv": csv_file, "json": json_file}
+    found = Outputs(**paths).sources(sources)  # a mistake shows before a model is built
 
     with contextlib.ExitStack() as stack:
-        detector = stack.enter_context(Detector(plan, device=device, threads=threads))
+        detector = stack.enter_context(Detector(plan_for(plan, device), device=device, threads=threads))
         given = {"conf": conf, "iou": iou, "agnostic": agnostic, "tree_conf": tree_conf, "max_det": max_det}
         given["multi_label"] = None if best_class is None else not best_class
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -96,163 +101,29 @@ def command(
         if subset:
             is_file = subset.endswith(".map") or os.path.isfile(subset)  # noqa: PTH113 (a long list is no error)
             options["subset"] = subset if is_file else _class_keys([subset], detector.names)
-        settings = detector.settings(**options)
+        quiet = "-" in (json_file, csv_file)
+        tally = Tally(found, quiet, detector.settings(**options).max_det, None if tile else detector.spec)
+        options |= {"tile": tile, "track": track, "fps": fps, "start": start, "end": end}
+        options |= {"live": live, "timeout": timeout, "reconnect": reconnect, "nvdec": nvdec}
+        options |= {"hide_labels": hide_labels, "label_format": label_format.value, **paths}
         stack.enter_context(terminate_as_interrupt())
-        write_line = stack.enter_context(_json_lines(json_file))
-        if saver:
-            stack.enter_context(saver)
-        stream = Stream(detector, found, settings, reading, nvdec=nvdec, on_error=tally.failed, on_end=ended)
-        stack.enter_context(stream)
+        stream = stack.enter_context(detector.stream(found, on_error=tally.failed, **options))
+        stream.on_end = tally.ended
         stack.enter_context(tally.bar)
         interrupted = False
         try:
             for result in stream:
-                start = time.perf_counter()
-                write_line(result)
-                if saver:
-                    saver.add(result)
-                tally.warn_if_truncated(result, settings.max_det)
-                tally.add(result, time.perf_counter() - start, lambda: stream.stages_ms)
+                tally.add(result, lambda: stream.stages_ms)
         except KeyboardInterrupt:
             interrupted = True
-    tally.finish(json_file == "-", stream.stages_ms)
-    if saver and saver.saved:
-        log.info("saved %s", saver.saved[0] if len(saver.saved) == 1 else f"{len(saver.saved)} files in {save}")
+    tally.finish(stream.stages_ms)
+    for output in stream.outputs:
+        log_output(output)
     if interrupted or tally.failures:
         raise typer.Exit(_INTERRUPTED if interrupted else 1)
-
-
-def _check_outputs(json_file: str | None, save: Path | None, others: list[Any], sources: list["Source"]) -> None:
-    from yolort.images import SUFFIXES
-    from yolort.video.sources import VIDEO_SUFFIXES
-
-    if save and save.exists() and not save.is_dir():
-        raise YolortError(f"{save}: is a file, and --save takes a folder. Choose another path.")
-    if save and not save.exists() and save.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES:
-        raise YolortError(
-            f"{save}: is named like a file, and --save takes a folder, in which each output is named after its source. "
-            f"Use --save {save.with_suffix('')}"
-        )
-    if json_file in (None, "-"):
-        return
-    files = [source.target for source in sources if isinstance(source.target, Path)]
-    check_json_file(json_file, *files, *(path for path in others if path and os.path.exists(path)))  # noqa: PTH110
-    if Path(str(json_file)).suffix.lower() in SUFFIXES | VIDEO_SUFFIXES:  # as in `--json *.jpg`
-        raise YolortError(
-            f"{json_file}: is named like an image or a video. Give --json its own file, such as out.jsonl."
-        )
 
 
 def _class_keys(lists: list[str], names: tuple[str, ...]) -> list[str | int]:
     """A name wins over an id, and over being split at its commas."""
     words = [word.strip() for text in lists for word in ([text] if text in names else text.split(","))]
     return [int(word) if word.isdecimal() and word not in names else word for word in words if word]
-
-
-@contextlib.contextmanager
-def _json_lines(target: str | None) -> Iterator[Callable[["Result"], None]]:
-    """The file is opened for the first line, so a run that reads nothing leaves an earlier one as it was."""
-    file = sys.stdout if target == "-" else None
-
-    def write(result: "Result") -> None:
-        nonlocal file
-        if target is None:
-            return
-        with writing(target):
-            if file is None:
-                Path(target).parent.mkdir(parents=True, exist_ok=True)
-                file = Path(target).open("w", encoding="utf-8")  # noqa: SIM115
-            file.write(json.dumps(result.to_json(), allow_nan=False) + "\n")
-            file.flush()
-
-    try:
-        yield write
-    finally:
-        if file and target != "-":
-            with contextlib.suppress(OSError):  # every line was flushed, or its failure reported
-                file.close()
-
-
-class _Summary:
-    """What one source showed. An object is detected anew in every frame, so a sum over frames would count nothing."""
-
-    def __init__(self) -> None:
-        self._frames = self._dropped = 0
-        self._frames_with: Counter[str] = Counter()
-        self._most_at_once: Counter[str] = Counter()
-
-    def add(self, result: "Result") -> None:
-        counts = Counter(map(str, result.detections.class_name))
-        self._frames, self._dropped = self._frames + 1, result.dropped
-        self._frames_with.update(counts.keys())
-        self._most_at_once |= counts
-
-    def describe(self, source: "Source") -> str:
-        if source.kind == "image":
-            return ", ".join(f"{count} {name}" for name, count in self._most_at_once.most_common()) or "nothing found"
-        found = ", ".join(
-            f"{name} in {frames} of them (up to {self._most_at_once[name]} at once)"
-            for name, frames in self._frames_with.most_common()
-        )
-        dropped = f", {self._dropped} dropped" if source.live else ""
-        return f"{self._frames} frames{dropped}: {found or 'nothing found'}"
-
-
-class _Tally:
-    """The progress bar, a line for each source, and the totals."""
-
-    def __init__(self, sources: list["Source"]) -> None:
-        self.bar, self.failures = progress(), 0
-        self._task = self.bar.add_task("opening", total=None)
-        self._sources = sources
-        self._open: dict[Source, _Summary] = {}
-        self._frames, self._output_seconds, self._warned = 0, 0.0, False
-        self._start, self._shown_at = time.perf_counter(), 0.0
-
-    def add(self, result: "Result", output_seconds: float, stages_ms: Callable[[], dict[str, float]]) -> None:
-        self._open.setdefault(result.origin, _Summary()).add(result)
-        self._frames += 1
-        self._output_seconds += output_seconds
-        if not self.bar.disable and (now := time.perf_counter()) > self._shown_at + _REFRESH_SECONDS:
-            self._shown_at, lengths = now, [source.length for source in self._sources if source.kind != "missing"]
-            total = None if None in lengths else sum(filter(None, lengths))
-            speed = self._speed(stages_ms()).replace("process", "").replace("network", "net")  # to fit 80 columns
-            self.bar.update(self._task, description=speed, completed=self._frames, total=total)
-
-    def warn_if_truncated(self, result: "Result", max_det: int) -> None:
-        if result.detections.truncated and not self._warned:
-            self._warned = True
-            message = "%s: frame %d has more detections than the %d that were kept. Raise --max-det to get them all."
-            with self._bar_aside():
-                log.warning(message, result.source, result.index, max_det)
-
-    def _speed(self, stages_ms: dict[str, float]) -> str:
-        stages = stages_ms | {"output": 1e3 * self._output_seconds / self._frames}
-        split = ", ".join(f"{stage} {ms:.1f}" for stage, ms in stages.items())
-        return f"{self._frames / (time.perf_counter() - self._start):.1f} frames/s; ms: {split}"
-
-    @contextlib.contextmanager
-    def _bar_aside(self) -> Iterator[None]:
-        shown = self.bar.live.is_started
-        if shown:
-            self.bar.stop()
-        yield
-        if shown:
-            self.bar.start()
-
-    def ended(self, source: "Source", quiet: bool) -> None:
-        summary = self._open.pop(source, None)
-        if summary and not quiet:
-            with self._bar_aside():
-                print(printable(f"{source.name}: {summary.describe(source)}"), flush=True)
-
-    def failed(self, error: YolortError) -> None:
-        self.failures += 1
-        with self._bar_aside():
-            print_error(str(error))
-
-    def finish(self, quiet: bool, stages_ms: dict[str, float]) -> None:
-        for source in list(self._open):
-            self.ended(source, quiet)
-        if self._frames > 1:
-            log.info("%d frames, %s", self._frames, self._speed(stages_ms))

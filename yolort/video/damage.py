@@ -16,6 +16,7 @@ class Damage:
         self._broadcast = bool(self._formats & {"mpegts", "mpeg", "hls", "h264", "hevc"})
         self._started = not self._broadcast
         self._end = self._longest_gap = 0.0
+        self._time = 0.0  # of the last frame
         self._last_dts: int | None = None
         self._first: str | None = None
         self._place = "at frame 0 (0.00 s)"
@@ -38,12 +39,17 @@ class Damage:
         return True
 
     def passed(self, index: int, time: float) -> None:
+        self._time = time
         if not self.gaps or time < self.gaps[0][0] - _ROUNDING_SECONDS:
             self._place = f"after frame {index} ({time:.2f} s)"
 
     def note(self, cause: str) -> None:
         if self._started and not self._first:
             self._first = f"is damaged {self._place}: {cause}"
+
+    def forget(self) -> None:
+        """Decoding has begun in mid-stream, and what came before does not matter."""
+        self._first = None
 
     def reached_stated_end(self) -> bool:
         """Whether the container states a duration, and the packets have stopped just there."""
@@ -53,12 +59,12 @@ class Damage:
         end = ((container.start_time or 0) + container.duration) / 1e6
         return bool(abs(self._end - end) < _SLACK_SECONDS)
 
-    def verdict(self, size: int | None) -> str | None:
-        """What was wrong, once the last packet has been read. `size` is the source's, in bytes."""
-        if self.gaps:
+    def verdict(self, size: int | None, whole: bool = True) -> str | None:
+        """What was wrong, once reading is over. `size` is the source's, in bytes. `whole`: it was read to its end."""
+        if self.gaps and (whole or self.gaps[0][0] <= self._time):
             more = f", and {len(self.gaps) - 1} more after it" if len(self.gaps) > 1 else ""
             return f"is damaged {self._place}: {self.gaps[0][1]}{more}"
-        if self._is_cut_short(size) and (not self._first or self._first.endswith("incomplete")):
+        if whole and self._is_cut_short(size) and (not self._first or self._first.endswith("incomplete")):
             return f"is cut short {self._place}"
         return self._first
 

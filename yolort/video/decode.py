@@ -1,5 +1,6 @@
 """One connection to a video file, a URL or a camera, decoded with PyAV."""
 
+import contextlib
 import hashlib
 import itertools
 import time
@@ -14,7 +15,10 @@ from yolort.common.errors import YolortError
 from yolort.core.frame import Frame
 from yolort.video import nvdec
 from yolort.video.damage import Damage
+from yolort.video.download import Download
+from yolort.video.part import Part
 from yolort.video.pixels import Converter, shown_width
+from yolort.video.seek import PASSED, Seek
 from yolort.video.sound import Sound
 from yolort.video.sources import Source
 from yolort.video.timeline import USUAL_RATE, Timeline
@@ -26,6 +30,7 @@ _MOST_THREADS = 16  # FFmpeg's own ceiling, since each frame thread holds frames
 # A broadcast may open with a burst, but then brings a second of video each second. A download keeps its speed.
 _PACE_WINDOW_SECONDS, _DOWNLOAD_SPEED = 1.0, 1.5
 _LONGEST_BURST_SECONDS, _LARGEST_BURST_BYTES = 30.0, 2**26
+_LATEST_STAMP = 2**60
 
 
 def cause_of(error: Exception) -> str:
@@ -75,6 +80,8 @@ class Video:
         # A fragmented MP4's duration is that of the fragments seen so far.
         self.states_length = bool(self._video.frames if self.is_mp4 else container.duration)
         self.damage = Damage(container, self._video)
+        self.passed_over = 0  # the frames that a seek left out, until the caller has counted them
+        self._file = arguments["file"]
 
     @property
     def size(self) -> int | None:
@@ -118,23 +125,40 @@ class Video:
             arrivals.append((now, seconds))
         return True
 
-    def frames(self, timeline: Timeline, with_sound: bool) -> Iterator[tuple[float, Frame] | None]:
-        """Each frame with its time, and None after each packet, so that the caller can stop between frames too."""
+    def frames(
+        self, timeline: Timeline, with_sound: bool, part: Part | None = None
+    ) -> Iterator[tuple[float, Frame] | None]:
+        """Each frame with its time, and None after each packet, so that the caller can stop between frames too.
+
+        With a `part`, the frames of a finite source begin at the last keyframe before its start.
+        """
         source, video, convert = self._source, self._video, Converter()
         decoder, interval = video.codec_context, self._interval
         self._check_pixels(decoder.width * decoder.height)
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
         video.thread_count = min(self._threads, nvdec.THREADS) if decoder.is_hwaccel else self._threads
         source.rate, source.length = self._rate, video.frames or None
+        if part:
+            source.rate, source.length = part.rate(self._rate), part.length(video.frames, self._rate)
         # The container's word on the shape of the pixels beats the codec's, which may change in mid-stream.
         stated_aspect = video.sample_aspect_ratio if video.sample_aspect_ratio != decoder.sample_aspect_ratio else None
         audio = self._audio() if with_sound else None
-        for packet in self._packets():
+        seek = self._seek(part.start, timeline) if part and part.start and not source.live else None
+        for packet in self._packets(seek):
+            if packet is PASSED:
+                yield None
+                continue
             if packet is not None and packet.stream.index != video.index:
                 if source.sound and audio and packet.stream.index == audio.index:
                     source.sound.add(packet, timeline.offset)
             else:
                 for decoded in self._decode(packet):
+                    if seek and not seek.arrived:
+                        if (number := seek.number_of(decoded)) is None:
+                            continue
+                        if number:
+                            self.passed_over = number
+                            self.damage.forget()
                     if decoded.is_corrupt:
                         self.damage.note("a frame has errors")
                     width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
@@ -145,6 +169,27 @@ class Video:
                         source.sound.place(timeline.offset)
                     yield seconds, pixels
             yield None
+
+    def _seek(self, start: float, timeline: Timeline) -> Seek | None:
+        """Decodes the first frame, from which times count. None where packets cannot be counted or timed as frames."""
+        video, decoder, first = self._video, self._video.codec_context, None
+        for packet in self._read_ahead():
+            with contextlib.suppress(av.FFmpegError):  # it is met again, and noted, if this packet is needed
+                if first := next(iter(decoder.decode(packet)), None):
+                    break
+        decoder.flush_buffers()
+        if first is None or first.pts is None or self._container.format.flags & _NO_TIMESTAMPS:
+            return None
+        is_reordered_avi = self._container.format.name == "avi" and decoder.has_b_frames
+        if is_reordered_avi or (first.interlaced_frame and decoder.name == "h264"):  # a packet may hold one field
+            return None
+        timeline.offset = -float(first.pts * video.time_base)
+        return Seek(video, first.pts, first.pts + min(int(start / video.time_base), _LATEST_STAMP))
+
+    def _has_whole_index(self) -> bool:
+        is_file = self._source.kind == "file" and isinstance(self._file, str) and self._source.target.is_file()
+        can_seek = is_file or (isinstance(self._file, Download) and self._file.seekable())
+        return bool(self.is_mp4 and self.states_length and can_seek)
 
     def _check_pixels(self, pixels: int) -> None:
         what = f"{self._source.name}: a frame's number of pixels"
@@ -164,11 +209,15 @@ class Video:
         self._source.sound = self._source.sound or Sound(audio, self._source.live)
         return audio
 
-    def _packets(self) -> Iterator[Any]:
+    def _packets(self, seek: Seek | None) -> Iterator[Any]:
         """Where a file cannot be read further, None stands for the packet that empties the decoder."""
         try:
             ahead = (self._ahead.popleft() for _ in range(len(self._ahead)))
-            yield from filter(self.damage.admits, itertools.chain(ahead, self._demuxed))
+            packets: Iterator[Any] = itertools.chain(ahead, self._demuxed)
+            if seek and self._has_whole_index():
+                packets = seek.by_index(self._container)
+            packets = filter(self.damage.admits, packets)
+            yield from seek.from_keyframe(packets) if seek else packets
         except av.FFmpegError as error:
             if self._source.live:
                 raise

@@ -220,7 +220,7 @@ class Pipeline:
         if ticket.found is None or (source.live and stale and ticket.feed.newest > frame.index):
             ticket.feed.turn = 0
             return None
-        dropped = frame.index - self._delivered[source]
+        dropped = frame.index - frame.skipped - self._delivered[source]
         self._delivered[source] += 1
         self._left_at = now
         return Result(source.name, frame.index, frame.time, ticket.found, dropped, age, frame.pixels, source)

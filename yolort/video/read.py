@@ -14,6 +14,7 @@ from yolort.common.errors import YolortError
 from yolort.core.frame import Frame, as_frame
 from yolort.core.preprocessing import Color
 from yolort.core.threads import usable_cores
+from yolort.video.part import Part, Selector
 from yolort.video.result import TimedFrame
 from yolort.video.sources import Source, is_av_frame
 from yolort.video.timeline import USUAL_RATE, Timeline
@@ -30,6 +31,7 @@ class Reading:
     gpu: int | None = None  # the one to decode on
     with_sound: bool = False
     frame_rate: float | None = None  # of iterables whose frames have no times
+    part: Part | None = None  # None is every frame
     threads: int = field(default_factory=usable_cores)  # for each decoder
     clock: Callable[[], float] = time.monotonic  # by which frames age
     stop: threading.Event = field(default_factory=threading.Event)
@@ -70,6 +72,9 @@ def timed_frames(source: Source, reading: Reading, on_outage: Callable[[], None]
 def _from_iterable(source: Source, reading: Reading) -> Iterator[TimedFrame]:
     """A frame's time is its own if it has one, else by the stated rate, and failing both, when it came."""
     source.live, timeline, convert, start = bool(reading.live), Timeline(), None, None
+    selector, seconds = reading.part and Selector(reading.part), None
+    if reading.part:
+        source.rate = reading.part.rate(None)
     for index, item in enumerate(source.target):
         now, stamp = reading.clock(), None
         start = now if start is None else start
@@ -80,14 +85,21 @@ def _from_iterable(source: Source, reading: Reading) -> Iterator[TimedFrame]:
             stamp = item.time if item.time_base else None
             item = convert(item, item.width)
         try:
-            pixels = _own_copy(as_frame(item, reading.color))
+            pixels = as_frame(item, reading.color)
         except YolortError as error:
             raise YolortError(f"{source.name}, frame {index}: {error}") from error
         if stamp is None and timeline.last is None:
             seconds = index / reading.frame_rate if reading.frame_rate else now - start
         else:
             seconds = timeline.place(stamp, 1 / (reading.frame_rate or USUAL_RATE))
-        yield TimedFrame(source, index, float(seconds), pixels, now)
+        if not selector:
+            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now)
+        elif selector.wants(seconds):
+            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now, index + 1 - selector.picked)
+        elif selector.is_over or reading.stop.is_set():
+            break
+    if selector and seconds is not None and not reading.stop.is_set():
+        selector.check_reached(source.name, seconds)
 
 
 def _own_copy(frame: Frame) -> Frame:

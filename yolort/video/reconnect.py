@@ -14,6 +14,7 @@ from yolort.video.connect import Connector, Replay
 from yolort.video.decode import Video, cause_of
 from yolort.video.download import DownloadError
 from yolort.video.interrupt import interrupt_on
+from yolort.video.part import Selector
 from yolort.video.result import TimedFrame
 from yolort.video.sources import Source
 from yolort.video.timeline import Timeline
@@ -55,6 +56,7 @@ class VideoReader:
         self._source, self._reading, self._timeline = source, reading, Timeline()
         self._connector = Connector(source, reading)
         self._count, self._last_frame_at = 0, time.monotonic()
+        self._selector = reading.part and Selector(reading.part)
         if source.kind == "url" and reading.live is not None:
             source.live = reading.live
 
@@ -63,6 +65,8 @@ class VideoReader:
         self._reading.aborts.add(abort)
         try:
             yield from self._across_connections(on_outage)
+            if self._selector and self._count and not self._reading.stop.is_set():
+                self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
         finally:
             self._reading.aborts.discard(abort)
 
@@ -102,11 +106,14 @@ class VideoReader:
                     source.kind, source.live, source.length, source.relative = "image", False, 1, Path()
                     yield TimedFrame(source, 0, 0.0, opened, self._reading.clock())
                     return None
-                yield from self._pictures_of(opened, lines.clear)
+                yield from self._frames_of(opened, lines.clear)
                 if self._reading.stop.is_set():
                     return None
+                if self._selector and self._selector.is_over:
+                    self._check_read(opened, whole=False)
+                    return None
                 if not connector.failure and connector.has_ended(opened):
-                    self._check_whole(opened)
+                    self._check_read(opened, whole=True)
                     return None
                 outage = _CLOSED
         except (av.FFmpegError, DownloadError) as error:
@@ -147,15 +154,15 @@ class VideoReader:
         }.get(source.kind, "Check the address and the server.")
         return YolortError(f"{source.name}: cannot read it ({outage.cause}). {remedy}")
 
-    def _pictures_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[TimedFrame]:
+    def _frames_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[TimedFrame]:
         source, reading, connector = self._source, self._reading, self._connector
         is_paced = source.live and connector.segmented  # a segment comes all at once, and most of it would be dropped
         is_camera = source.live and source.kind == "url" and scheme_of(source.target) in LIVE_SCHEMES
-        current_from, due, shown = None, 0.0, 0.0
+        current_from, due, shown, selector = None, 0.0, 0.0, self._selector
         video.damage.gaps = connector.gaps
         self._timeline.resume(time.monotonic() - self._last_frame_at)
         heard_at = time.monotonic()
-        for frame in video.frames(self._timeline, reading.with_sound):
+        for frame in video.frames(self._timeline, reading.with_sound, reading.part):
             after_packet()
             if reading.stop.is_set():
                 return
@@ -175,13 +182,25 @@ class VideoReader:
             shown, self._last_frame_at = frame[0], time.monotonic()
             if current_from is None:
                 current_from = self._last_frame_at + _BACKLOG_SECONDS * is_camera
+            if selector:
+                self._count, video.passed_over = self._count + video.passed_over, 0
             video.damage.passed(self._count, frame[0])
             self._count += 1
             if self._last_frame_at >= current_from:
-                yield TimedFrame(source, self._count - 1, *frame, reading.clock())
+                if not selector:
+                    yield TimedFrame(source, self._count - 1, *frame, reading.clock())
+                elif selector.wants(frame[0]):
+                    yield TimedFrame(source, self._count - 1, *frame, reading.clock(), self._count - selector.picked)
+                elif selector.is_over:
+                    return
+                elif not selector.picked:
+                    reading.working.add(source)
+                    if source.sound:
+                        source.sound.drop_before(frame[0])
             heard_at = time.monotonic()
 
-    def _check_whole(self, video: Video) -> None:
+    def _check_read(self, video: Video, whole: bool) -> None:
+        """`whole` is false where reading stopped at the end of the part that was asked for."""
         source = self._source
         if source.live and not self._connector.has_end:
             return
@@ -190,5 +209,6 @@ class VideoReader:
                 f"{source.name}: gave no frames. An MP4 with its index at the end needs a server that takes range "
                 "requests. Download it and pass the file."
             )
-        if problem := video.damage.verdict(self._connector.size(video)) or (None if self._count else "holds no frames"):
+        problem = video.damage.verdict(self._connector.size(video), whole)
+        if problem := problem or (None if self._count else "holds no frames"):
             raise YolortError(f"{source.name}: {problem}. {self._count} frames were read. Get an intact copy.")

@@ -19,6 +19,7 @@ class TimedFrame(NamedTuple):
     time: float
     pixels: Frame
     arrived: float  # by `Reading.clock`
+    skipped: int = 0  # the source's frames so far that were outside the part asked for
 
 
 class End(NamedTuple):
@@ -36,7 +37,7 @@ class Result:
         source: its path, or its URL without secrets.
         index: the frame's number in its source, from 0. A live source skips the numbers of the frames it drops.
         time: seconds from the source's first frame.
-        dropped: how many frames this source has dropped so far.
+        dropped: how many frames this source has dropped so far, to stay current.
         age: seconds from when the frame was decoded to when it was handed out.
         pixels: the frame as it was decoded, in host or device memory. Any detector takes it.
     """
@@ -55,8 +56,17 @@ class Result:
         """Height x width x 3 BGR, made on first use. It is the caller's to keep and to draw on."""
         return self.pixels.bgr()
 
+    def _place(self) -> dict[str, Any]:
+        return {"source": self.source, "frame": self.index, "time": round(self.time, 6)}
+
     def to_json(self) -> dict[str, Any]:
-        line = {"source": self.source, "frame": self.index, "time": round(self.time, 6)}
-        return (
-            line | ({"dropped": self.dropped} if self.origin.live else {}) | {"detections": self.detections.to_json()}
-        )
+        """The frame's line of JSON."""
+        line = self._place()
+        line["width"], line["height"] = self.pixels.size
+        if self.origin.live:
+            line["dropped"] = self.dropped
+        return line | {"detections": self.detections.to_json()}
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """The frame's rows of the CSV: `Detections.to_records`, with the source, the frame's number and its time."""
+        return [self._place() | record for record in self.detections.to_records()]

@@ -39,6 +39,10 @@ class Sound:
         if offset is not None:
             self.place(offset)
 
+    def drop_before(self, time: float) -> None:
+        while self.pieces and self.pieces[0][0] < time:
+            self.pieces.popleft()
+
     def place(self, offset: float) -> None:
         while self._unplaced:
             piece = self._unplaced.popleft()

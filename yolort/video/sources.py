@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -25,6 +25,7 @@ VIDEO_SUFFIXES = frozenset(
     ".3gp .264 .265 .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf "
     ".ogv .ts .webm .wmv .y4m".split()
 )
+_LONGEST_STEM = 200  # bytes
 
 
 @dataclass(eq=False)
@@ -40,9 +41,19 @@ class Source:
     rate: Fraction | None = None
     sound: "Sound | None" = None
 
+    def stem(self, with_folders: bool = False) -> str:
+        """The start of the names of files that are made from it, short enough to be added to."""
+        if self.relative.name:
+            stem = "_".join([*(self.relative.parent.parts if with_folders else ()), self.relative.stem])
+        else:  # `name` has no secret in it
+            stem = re.sub(r"[^\w-]+", "_", self.name.split("://")[-1]).strip("_") or "stream"
+        while len(stem.encode(errors="replace")) > _LONGEST_STEM:
+            stem = stem[:-1]
+        return stem
 
-def find_sources(given: Any, outputs: Path | None = None) -> list[Source]:
-    """Folders and globs are listed once, now. They leave out what is in the folder `outputs`."""
+
+def find_sources(given: Any, *outputs: Path) -> list[Source]:
+    """Folders and globs are listed once, now. They leave out what is in the folders `outputs`."""
     several = isinstance(given, list | tuple) and not all(map(_is_frame, given))
     sources = [source for item in (given if several else [given]) for source in _sources_in(item, outputs)]
     seen: Counter[str] = Counter()
@@ -64,7 +75,9 @@ def _is_frame(item: Any) -> bool:
     return isinstance(item, Frame) or hasattr(item, "getexif") or len(getattr(item, "shape", ())) in (2, 3)
 
 
-def _sources_in(item: Any, outputs: Path | None) -> list[Source]:
+def _sources_in(item: Any, outputs: Sequence[Path]) -> list[Source]:
+    if isinstance(item, Source):
+        return [item]
     if isinstance(item, str) and item.isdecimal() and not Path(item).exists():
         return [_camera(item)]
     if isinstance(item, str | os.PathLike):
@@ -88,7 +101,7 @@ def _missing(name: str, problem: str) -> list[Source]:
     return [Source("missing", name, f"{name}: {problem}")]
 
 
-def _named(text: str, outputs: Path | None) -> list[Source]:
+def _named(text: str, outputs: Sequence[Path]) -> list[Source]:
     scheme = urls.scheme_of(text)
     if scheme == "file":
         text = unquote(urlsplit(text).path)
@@ -130,14 +143,15 @@ def _is_media(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES or images.is_image(path) or is_still(path)
 
 
-def _listed(root: Path, paths: Iterable[Path], outputs: Path | None) -> list[Source]:
+def _listed(root: Path, paths: Iterable[Path], outputs: Sequence[Path]) -> list[Source]:
     found = sorted(filter(_is_media, paths))
-    if outputs and (saved := outputs.resolve()).is_relative_to(root.resolve()):
-        if saved == root.resolve():
+    for output in outputs:
+        if (saved := output.resolve()) == root.resolve():
             raise YolortError(
-                f"{outputs}: is searched for inputs, so it cannot take the output. Save to another folder."
+                f"{output}: is searched for inputs, so it cannot take the output. Save to another folder."
             )
-        found = [path for path in found if not path.parent.resolve().is_relative_to(saved)]
+        if saved.is_relative_to(root.resolve()):
+            found = [path for path in found if not path.parent.resolve().is_relative_to(saved)]
     return [
         _file(str(path), Path(path.name) if ".." in (inner := path.relative_to(root)).parts else inner)
         for path in found

@@ -1,13 +1,19 @@
 """What `Detector.stream` returns."""
 
+import contextlib
+import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.interfaces import FrameDetector
 from yolort.core.settings import Settings
+from yolort.video import tracking
+from yolort.video.outputs import Output
 from yolort.video.pipeline import Pipeline
 from yolort.video.read import Reading
 from yolort.video.result import Result
@@ -16,11 +22,44 @@ from yolort.video.sources import Source
 _ERRORS_SHOWN = 5
 
 
+class _Writing:
+    """A stream's outputs. Any thread may close them, and they take nothing after that."""
+
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._open, self._lock = list(outputs), threading.RLock()
+
+    def add(self, result: Result) -> None:
+        with self._lock:
+            for output in self._open:
+                output.add(result)
+
+    def finish(self, source: Source) -> None:
+        with self._lock:
+            for output in self._open:
+                output.finish(source)
+
+    def close(self) -> None:
+        with self._lock, contextlib.ExitStack() as stack:
+            while self._open:
+                stack.callback(self._open.pop().close)
+
+
+def _stop(pipeline: Pipeline, writing: _Writing) -> None:
+    try:
+        pipeline.close()
+    finally:
+        writing.close()
+
+
 class Stream:
     """An iterator of `Result`s. Its threads start with the first, and stop when it ends, is closed or is dropped.
 
     Args:
+        track: give each detection a `tracker_id`.
+        outputs: each is given every result before the caller is, and is closed with the stream.
         on_error: is given each source's failure. Without it, they are raised together once all sources have ended.
+
+    Attributes:
         on_end: is given each source after its last result.
     """
 
@@ -32,17 +71,25 @@ class Stream:
         reading: Reading,
         *,
         nvdec: bool = True,
+        track: bool = False,
+        outputs: Sequence[Output] = (),
         on_error: Callable[[YolortError], object] | None = None,
-        on_end: Callable[[Source], object] | None = None,
     ) -> None:
         gpu = detector.engine.gpu.number if detector.engine.gpu else None
         reading.gpu = gpu if nvdec else None
+        self._settings, self._track = settings, track
+        self._trackers: dict[Source, tracking.Tracker] = {}
+        if track:
+            tracking.check_installed()
+            settings = tracking.with_weak_boxes(settings)
         self._pipeline = Pipeline(detector, settings, sources, reading, detector.engine.batch, gpu)
-        self._on_error, self._on_end, self._unfinished = on_error, on_end, len(sources)
+        self.outputs, self._writing = outputs, _Writing(outputs)
+        self.on_end: Callable[[Source], object] | None = None
+        self._on_error, self._unfinished = on_error, len(sources)
         self._errors: list[YolortError] = []
         self._count = 0
         # The threads hold the pipeline and not this object, so dropping it stops them.
-        self._stop = weakref.finalize(self, self._pipeline.close)
+        self._stop = weakref.finalize(self, _stop, self._pipeline, self._writing)
 
     def __iter__(self) -> Self:
         return self
@@ -52,6 +99,10 @@ class Stream:
             while event := self._pipeline.next():
                 if isinstance(event, Result):
                     self._count += 1
+                    if self._track:
+                        event = self._tracked(event)
+                    if self.outputs:
+                        self._write(event)
                     return event
                 self._ended(*event)
         except BaseException:
@@ -64,10 +115,25 @@ class Stream:
             raise YolortError("\n".join([f"{len(errors)} sources failed:", *map(str, errors[:_ERRORS_SHOWN]), *more]))
         raise errors[0] if errors else StopIteration
 
+    def _tracked(self, result: Result) -> Result:
+        start = time.perf_counter()
+        if not (tracker := self._trackers.get(result.origin)):
+            tracker = self._trackers[result.origin] = tracking.Tracker(self._settings)
+        found = tracker.update(result.detections, result.time)
+        self._pipeline.seconds["track"] += time.perf_counter() - start
+        return replace(result, detections=found)
+
+    def _write(self, result: Result) -> None:
+        start = time.perf_counter()
+        self._writing.add(result)
+        self._pipeline.seconds["output"] += time.perf_counter() - start
+
     def _ended(self, source: Source, error: BaseException | None) -> None:
         self._unfinished -= 1
-        if self._on_end:
-            self._on_end(source)
+        self._trackers.pop(source, None)
+        if self.on_end:
+            self.on_end(source)
+        self._writing.finish(source)
         if error is None:
             return
         if not isinstance(error, YolortError):

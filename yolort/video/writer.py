@@ -46,9 +46,13 @@ class VideoWriter:
     Args:
         source: a result's `origin`, for its frame rate and its sound.
         threads: the most that the encoder may use. By default, one for each core that the process may use.
+        start: the source's time at which the video begins.
     """
 
-    def __init__(self, path: StrPath, source: Source | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, path: StrPath, source: Source | None = None, threads: int | None = None, start: float = 0.0
+    ) -> None:
+        self._start = start
         self.path, self._source, self._threads = Path(path), source, min(thread_count(threads), _MOST_THREADS)
         self._held: Any = None  # the last packet, whose duration is known when the next one comes
         self._container: Any = None
@@ -79,13 +83,14 @@ class VideoWriter:
         video.codec_context.thread_type = "SLICE"  # each frame thread would hold a frame back
         video.codec_context.thread_count = self._threads
         if source and source.sound:
-            self._sound = _SoundTrack(container, source.sound)
+            self._sound = _SoundTrack(container, source.sound, self._start)
         self._container, self._video, self._size = container, video, (width, height)
         container.start_encoding()
         self._file.checkpoint()
 
     def write(self, bgr: np.ndarray, time: float) -> None:
-        """`time` is in seconds from the start."""
+        """`time` is in seconds from the source's start."""
+        time -= self._start
         with self._writing():
             if self._container is None:
                 self._open(bgr.shape[1], bgr.shape[0])
@@ -143,7 +148,8 @@ class VideoWriter:
 class _SoundTrack:
     """Copies packets, or encodes samples as AAC."""
 
-    def __init__(self, container: Any, sound: Any) -> None:
+    def __init__(self, container: Any, sound: Any, start: float) -> None:
+        self._start = start
         self._container, self._sound, self._copies = container, sound, sound.template is not None
         self._position = -math.inf  # the last packet's time, or the number of samples encoded
         self._resampler: Any = None
@@ -156,9 +162,9 @@ class _SoundTrack:
 
     def write_until(self, end: float) -> None:
         pieces = self._sound.pieces
-        while pieces and pieces[0][0] < end:
+        while pieces and pieces[0][0] - self._start < end:
             time, piece = pieces.popleft()
-            if time > -_SOUND_SLACK_SECONDS:
+            if (time := time - self._start) > -_SOUND_SLACK_SECONDS:
                 (self._copy if self._copies else self._encode)(time, piece)
 
     def _copy(self, time: float, packet: Any) -> None:

@@ -39,11 +39,11 @@ def _finder(path: Path, root: Path) -> Finder:
 
 def read_categories(path: Path) -> dict[str, str]:
     """The class names by their ids, where a JSON file lists categories as COCO does."""
-    document = _document(path)
+    document = read_document(path)
     return _categories(path, document) if isinstance(document, dict) and "categories" in document else {}
 
 
-def _document(path: Path) -> Any:
+def read_document(path: Path) -> Any:
     try:
         return json.loads(read_text(path, limits.ANNOTATION_BYTES))
     except json.JSONDecodeError as error:
@@ -62,7 +62,7 @@ def _categories(path: Path, document: Any) -> dict[str, str]:
 
 def _read(path: Path, split: str, finder: Finder, out: Collector) -> None:
     out.listing.others.add(path)
-    document = _document(path)
+    document = read_document(path)
     categories = _categories(path, document)
     out.names = dict(enumerate(categories.values()))
     entries = _by_id(path, document, "images", "file_name")

@@ -1,0 +1,86 @@
+"""Ids across weak boxes, uneven times and sources."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from yolort import Detections, YolortError
+from yolort.core.settings import Settings
+from yolort.video.tracking import Tracker, with_weak_boxes
+
+
+def boxes(*rows):
+    """Each row is a box's left side, its score and its class."""
+    left, score, k = np.array(rows, np.float32).reshape(-1, 3).T
+    return Detections(np.stack([left, 0 * left, left + 40, 0 * left + 80], 1), score, k.astype(np.int32))
+
+
+def ids(frames, **settings):
+    tracker = Tracker(Settings(**settings))
+    return [tracker.update(boxes(*rows), time).tracker_id.tolist() for time, rows in frames]
+
+
+def test_weak_boxes_carry_a_track_and_are_not_reported():
+    scores = [0.9] * 3 + [0.15] * 30 + [0.9]
+    found = ids((k / 10, [(5 * k, score, 0)]) for k, score in enumerate(scores))
+    assert found == [[-1], [1], [1], *[[]] * 30, [1]]
+    assert with_weak_boxes(Settings((0.5, 0.05, np.inf))).conf == (0.1, 0.05, np.inf)
+
+
+def test_real_times_bridge_dropped_frames():
+    times = [k / 25 for k in [*range(10), *range(30, 34)]]  # it moves four widths in the gap
+    assert ids((time, [(200 * time, 0.9, 0)]) for time in times)[1:] == [[1]] * 13
+
+
+@pytest.mark.parametrize("gap", [0.5, 5, 60])
+def test_a_low_frame_rate_keeps_a_track(gap):
+    jitter = np.random.default_rng(0).uniform(0, 10, 40)
+    assert ids((k * gap, [(left, 0.9, 0)]) for k, left in enumerate(jitter))[1:] == [[1]] * 39
+
+
+@pytest.mark.parametrize(("outage", "after"), [(10, 1), (600, 2)])
+def test_a_reconnect_keeps_a_track_unless_it_is_long(outage, after):
+    times = [0, 0.04, 0.08, outage, outage + 0.04]
+    assert ids((time, [(0, 0.9, 0)]) for time in times)[-1] == [after]
+
+
+def test_an_id_stays_with_its_class_unless_agnostic():
+    frames = [(k / 25, [(0, 0.9, k // 3)]) for k in range(6)]
+    assert (ids(frames)[-1], ids(frames, agnostic=True)[-1]) == ([2], [1])
+
+
+def test_nothing_is_kept_of_objects_that_have_gone():
+    tracker = Tracker(Settings())
+    for k in range(200):
+        found = tracker.update(boxes((0, 0.9, 0), (500 * (1 + k // 2), 0.9, k // 50)), k)
+    assert found.tracker_id.tolist() == [1, 101]
+    assert len(tracker._trackers) == 2
+    assert sum(map(len, tracker._ids.values())) <= 4
+
+
+def test_tracking_adds_ids_by_source_and_changes_no_box(detector, clip):
+    conf = float(np.median(next(detector.stream(clip)).detections.confidence))
+    stream, by_source = detector.stream([clip, clip], track=True, conf=conf, max_det=8, end=0.3), {}
+    for result in stream:
+        by_source.setdefault(result.origin, []).append(result.detections.to_json())
+    first, second = by_source.values()
+    assert first == second
+    assert {box["tracker_id"] for box in first[0]} == {None}
+    assert 1 in {box.pop("tracker_id") for frame in first for box in frame}
+    assert first == [result.detections.to_json() for result in detector.stream(clip, conf=conf, max_det=8, end=0.3)]
+    assert not stream._trackers
+
+
+def test_the_command(cli, tiny_plan, clip):
+    outcome = cli("detect", tiny_plan, clip, "--conf", 0.05, "--max-det", 3, "--track", "--fps", 5, "--json", "-")
+    lines = [json.loads(line) for line in outcome.out.splitlines()]
+    assert [line["frame"] for line in lines] == list(range(0, 40, 5))
+    assert {None, 1} <= {box["tracker_id"] for line in lines for box in line["detections"]}
+
+
+def test_a_missing_tracker_names_the_safe_install(detector, clip, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trackers", None)
+    with pytest.raises(YolortError, match="pip install --no-deps 'trackers"):
+        detector.stream(clip, track=True)

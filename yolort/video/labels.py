@@ -1,0 +1,64 @@
+"""Saving results as a dataset, to be corrected in a labelling tool and trained on."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from yolort.common.errors import YolortError
+from yolort.common.files import reading
+from yolort.data.formats.writers import WRITERS, LabelledImage
+from yolort.images.formats import DECODING_ERRORS, open_image, orientation
+from yolort.video.result import Result
+from yolort.video.signals import uninterrupted
+from yolort.video.sources import Source
+
+_COPIED_AS = {"JPEG": ".jpg", "PNG": ".png"}
+_QUALITY = 95
+_LONGEST_JPEG_SIDE = 65_500
+
+
+class LabelSaver:
+    """An image and its labels for each result. A video's frames are named after it, with their numbers."""
+
+    def __init__(self, folder: Path, label_format: str, names: Sequence[str]) -> None:
+        if label_format not in WRITERS:
+            raise YolortError(f"the label format is {label_format!r}. Use one of {', '.join(WRITERS)}.")
+        self.dataset = WRITERS[label_format](folder, names)
+
+    @uninterrupted()
+    def add(self, result: Result) -> None:
+        source, found = result.origin, result.detections
+        stem = re.sub(r"[^\w-]+", "_", source.stem(with_folders=True))  # lists and tools split names at other signs
+        stem += "" if source.kind == "image" else f"_{result.index:06d}"
+        content, suffix = _original(source) or _encoded(result)
+        self.dataset.add(stem, LabelledImage(content, suffix, result.pixels.size, found.xyxy, found.class_id))
+
+    def finish(self, source: Source) -> None:
+        """A dataset has nothing to do at the end of one source."""
+
+    @uninterrupted()
+    def close(self) -> None:
+        self.dataset.close()
+
+
+def _original(source: Source) -> tuple[bytes, str] | None:
+    """An image's own file and suffix, if every tool reads it alike. Some tools ignore an EXIF turn."""
+    if source.kind != "image" or not isinstance(source.target, Path) or not source.target.is_file():
+        return None
+    with reading(source.target):
+        content = source.target.read_bytes()
+    try:
+        image = open_image(io.BytesIO(content))
+        suffix = _COPIED_AS.get(image.format or "")
+        return (content, suffix) if suffix and orientation(image) == 1 else None
+    except DECODING_ERRORS:  # it has changed since it was read
+        return None
+
+
+def _encoded(result: Result) -> tuple[bytes, str]:
+    kind = "JPEG" if max(result.pixels.size) <= _LONGEST_JPEG_SIDE else "PNG"
+    Image.fromarray(result.frame[..., ::-1]).save(encoded := io.BytesIO(), kind, quality=_QUALITY)
+    return encoded.getvalue(), _COPIED_AS[kind]

@@ -1,0 +1,105 @@
+"""What a stream writes, and the checks that keep it from writing over an input or another output."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, reading, refuse_url
+from yolort.images import SUFFIXES
+from yolort.video.part import Part
+from yolort.video.reports import STANDARD_OUTPUT, Csv, JsonLines
+from yolort.video.result import Result
+from yolort.video.sources import VIDEO_SUFFIXES, Source, find_sources
+
+if TYPE_CHECKING:
+    from yolort.core.interfaces import FrameDetector
+
+_MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
+_LINE_START = b'{"source":'
+
+
+class Output(Protocol):
+    def add(self, result: Result) -> None: ...
+
+    def finish(self, source: Source) -> None:
+        """The source has no more results."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The paths to write to. See `Detector.stream`."""
+
+    save: StrPath | None = None
+    labels: StrPath | None = None
+    csv: StrPath | None = None
+    json: StrPath | None = None
+
+    def sources(self, given: object) -> list[Source]:
+        """The sources that `given` stands for, without earlier outputs. Refuses an output that would do harm."""
+        folders = {option: Path(path) for option, path in (("--save", self.save), ("--labels", self.labels)) if path}
+        files = {option: path for option, path in (("--csv", self.csv), ("--json", self.json)) if path}
+        for option, path in (folders | files).items():
+            refuse_url(path, option)  # when a path is left out, a URL takes its place
+        sources = find_sources(given, *folders.values())
+        for option, folder in folders.items():
+            _check_folder(option, folder)
+        for option, file in files.items():
+            if file != STANDARD_OUTPUT:
+                _check_file(option, Path(file), sources)
+        places = [os.path.realpath(path) for path in (folders | files).values()]
+        if repeated := [path for path in (folders | files).values() if places.count(os.path.realpath(path)) > 1]:
+            raise YolortError(f"{repeated[0]}: is given for two outputs. Give each its own.")
+        if len(folders) == 2 and Path(places[0]).is_relative_to(places[1]):
+            raise YolortError(f"{self.save}: is inside the dataset {self.labels}. Save drawn frames elsewhere.")
+        return sources
+
+    def open(
+        self, detector: "FrameDetector", part: Part | None, *, label_format: str, hide_labels: bool, tracked: bool
+    ) -> list[Output]:
+        """They write nothing until their first result."""
+        outputs: list[Output] = [JsonLines(self.json)] if self.json else []
+        if self.csv:
+            outputs.append(Csv(self.csv, tracked))
+        if self.labels:
+            from yolort.video.labels import LabelSaver
+
+            outputs.append(LabelSaver(Path(self.labels), label_format, detector.info.spec.names))
+        if self.save:
+            from yolort.video.save import Saver
+
+            outputs.append(Saver(Path(self.save), detector.threads, part, labels=not hide_labels))
+        return outputs
+
+
+def _check_folder(option: str, folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise YolortError(f"{folder}: is a file, and {option} takes a folder. Choose another path.")
+    if not folder.exists() and folder.suffix.lower() in _MEDIA_SUFFIXES:
+        raise YolortError(
+            f"{folder}: is named like a file, and {option} takes a folder, in which each output is named after its "
+            f"source. Use {option} {folder.with_suffix('')}"
+        )
+
+
+def _is_json_lines(file: Path) -> bool:
+    """Whether it is empty, is named as JSON lines, or begins as an earlier report does."""
+    with reading(file), file.open("rb") as opened:
+        return file.suffix.lower() == ".jsonl" or opened.read(len(_LINE_START)) in (_LINE_START, b"")
+
+
+def _check_file(option: str, file: Path, sources: Sequence[Source]) -> None:
+    example = "out.csv" if option == "--csv" else "out.jsonl"
+    if file.is_dir():
+        raise YolortError(f"{file}: is a folder. Give {option} a file to write, such as {example}.")
+    inputs = (source.target for source in sources if isinstance(source.target, Path))
+    if file.exists() and any(path.exists() and file.samefile(path) for path in inputs):
+        raise YolortError(f"{file}: is an input, and would be overwritten. Choose another name.")
+    if option == "--json" and file.is_file() and not _is_json_lines(file):
+        raise YolortError(f"{file}: exists and is not a report. Give --json a file of its own to write.")
+    if file.suffix.lower() in _MEDIA_SUFFIXES:  # as in `--json *.jpg`
+        raise YolortError(f"{file}: is named like an image or a video. Give {option} its own file, such as {example}.")

@@ -1,0 +1,79 @@
+"""Results as JSON lines and as CSV, written as they come."""
+
+import contextlib
+import csv
+import io
+import json
+import sys
+from pathlib import Path
+from typing import Any, TextIO
+
+from yolort.common.errors import YolortError
+from yolort.common.files import StrPath, reading, writing
+from yolort.core.detections import Detections
+from yolort.video.result import Result
+from yolort.video.sources import Source
+
+STANDARD_OUTPUT = "-"
+_FRAME_COLUMNS = ["source", "frame", "time"]
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class _Report:
+    """The file is opened for the first result, so a run that reads nothing leaves an earlier one as it was."""
+
+    def __init__(self, target: StrPath, heading: str = "") -> None:
+        self._target, self._heading = target, heading
+        self._file: TextIO | None = None
+
+    def _write(self, text: str) -> None:
+        with writing(self._target):
+            if self._file is None:
+                self._file, text = self._open(), self._heading + text
+            self._file.write(text.encode(errors="backslashreplace").decode())  # a file's name need not be UTF-8
+            self._file.flush()
+
+    def _open(self) -> TextIO:
+        if self._target == STANDARD_OUTPUT:
+            return sys.stdout
+        Path(self._target).parent.mkdir(parents=True, exist_ok=True)
+        return Path(self._target).open("w", encoding="utf-8", newline="")
+
+    def finish(self, source: Source) -> None:
+        """A report has nothing to do at the end of one source."""
+
+    def close(self) -> None:
+        if self._file and self._target != STANDARD_OUTPUT:
+            with contextlib.suppress(OSError):  # every line was flushed, or its failure reported
+                self._file.close()
+
+
+class JsonLines(_Report):
+    """A line for each frame."""
+
+    def add(self, result: Result) -> None:
+        self._write(json.dumps(result.to_json(), allow_nan=False) + "\n")
+
+
+class Csv(_Report):
+    """A row for each detection. It replaces an earlier file of its own kind, and no other."""
+
+    def __init__(self, target: StrPath, tracked: bool) -> None:
+        super().__init__(target, ",".join(_FRAME_COLUMNS + Detections.record_keys(tracked)) + "\r\n")
+        if target != STANDARD_OUTPUT and (path := Path(target)).is_file():
+            own = ",".join(_FRAME_COLUMNS + Detections.record_keys(False)).encode()
+            with reading(path), path.open("rb") as file:
+                heading = file.readline(2**10).rstrip(b"\r\n")
+            if heading.removesuffix(b",tracker_id") not in (own, b""):
+                raise YolortError(f"{target}: exists and is not a CSV of detections. Give the CSV a file of its own.")
+
+    def add(self, result: Result) -> None:
+        rows = (map(_as_text, record.values()) for record in result.to_records())
+        # Quotes around all text keep it in one cell where a spreadsheet splits at semicolons too.
+        csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+        self._write(text.getvalue())
+
+
+def _as_text(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value
