@@ -3,14 +3,15 @@
 import sys
 
 import cupy
+import numpy as np
+from PIL import Image
 
 from yolort import Detector
-from yolort.images import read_rgb
 
 
 def main(plan: str, photo: str) -> None:
     with Detector(plan, color="rgb") as detector, cupy.cuda.Stream(non_blocking=True):
-        frame = cupy.asarray(read_rgb(photo))
+        frame = cupy.asarray(np.array(Image.open(photo).convert("RGB")))
         print(", ".join(detector(frame).class_name))  # read in place, after the work queued on this stream
 
         boxes, _scores, _classes, counts = map(cupy.from_dlpack, detector.on_device(frame))

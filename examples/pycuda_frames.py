@@ -2,16 +2,17 @@
 
 import sys
 
+import numpy as np
 import pycuda.autoprimaryctx  # noqa: F401 (not autoinit: memory of another context is out of the detector's reach)
+from PIL import Image
 from pycuda import gpuarray
 
 from yolort import Detector
-from yolort.images import read_rgb
 
 
 def main(plan: str, photo: str) -> None:
     with Detector(plan, color="rgb") as detector:
-        frame = gpuarray.to_gpu(read_rgb(photo).copy())
+        frame = gpuarray.to_gpu(np.array(Image.open(photo).convert("RGB")))
         print(", ".join(detector(frame).class_name))
 
 

@@ -1,51 +1,72 @@
-"""An archive of videos across a Ray cluster, into Parquet with a row for each detection.
+"""An archive of videos across a Ray cluster, into one Parquet file with a row for each detection.
 
-    python examples/ray_archive.py engine.plan videos/ boxes/
+    python examples/ray_archive.py engine.plan videos/ boxes/ [GPUS]
 
-With RAY_ADDRESS set it uses that cluster, whose nodes must see the three paths. Otherwise it starts Ray here.
+GPUS is each worker's share of a GPU, such as 1 or 0.5, for a GPU plan. With RAY_ADDRESS set it uses that cluster,
+whose nodes must see the plan and the videos. Otherwise it starts Ray here. A rerun replaces boxes/detections.parquet
+with the same rows. A video that fails adds no rows and does not stop the rest, but makes the exit status 1.
 """
 
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 if "RAY_ADDRESS" not in os.environ:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: listen on loopback only
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import ray
 
 from yolort import Detector, YolortError
-from yolort.core.plan import read_plan
+
+COLUMNS = pa.schema(
+    {"video": pa.string(), "frame": pa.int64(), "time": pa.float64(), "xyxy": pa.list_(pa.float64())}
+    | {"confidence": pa.float64(), "class_id": pa.int64(), "class_name": pa.string()}
+)
 
 
-class Detect:
-    """One for each worker, so that the plan is loaded once."""
+@ray.remote(num_cpus=1)
+class Worker:
+    """Loads the plan once, for all the videos that it is given."""
 
     def __init__(self, plan: Path) -> None:
-        self.detector = Detector(plan)
+        self.detector = Detector(plan, threads=1)
 
-    def __call__(self, row: dict[str, Any]) -> list[dict[str, Any]]:
-        return list(self.rows(row["item"]))
-
-    def rows(self, video: str) -> Iterator[dict[str, Any]]:
+    def detect(self, video: str) -> pa.Table | YolortError:
         try:
-            for result in self.detector.stream(video):
-                for box in result.detections.to_json():
-                    yield {"video": video, "frame": result.index, "time": result.time, **box}
-        except YolortError as error:  # one damaged video does not stop the rest
-            print(error, file=sys.stderr)
+            rows = [
+                {"video": video, "frame": result.index, "time": result.time, **box}
+                for result in self.detector.stream(video)
+                for box in result.detections.to_json()
+            ]
+        except YolortError as error:
+            return error
+        return pa.Table.from_pylist(rows, COLUMNS)
 
 
-def main(plan: str, videos: str, output: str) -> None:
-    paths = [str(path) for path in sorted(Path(videos).resolve().rglob("*.mp4"))]
-    if not paths:
-        sys.exit(f"{videos}: holds no .mp4 files. Check the folder.")
-    gpus = int(read_plan(plan).info.backend != "cpu")
-    arguments = (Path(plan).resolve(),)
+def detect_all(plan: Path, videos: list[str], output: Path, gpus: float) -> list[YolortError]:
+    resources = ray.cluster_resources()
+    room = min(resources.get("CPU", 1), resources.get("GPU", 0) // gpus if gpus else len(videos), len(videos))
+    if room < 1:
+        sys.exit(f"The cluster has no room for a worker with {gpus} GPUs. Ask for fewer.")
+    pool = ray.util.ActorPool([Worker.options(num_gpus=gpus).remote(plan) for _ in range(int(room))])
+    output.mkdir(parents=True, exist_ok=True)
+    errors, unfinished = [], output / ".detections.parquet"
+    with pq.ParquetWriter(unfinished, COLUMNS) as writer:
+        for outcome in pool.map(lambda worker, video: worker.detect.remote(video), videos):  # in the videos' order
+            if isinstance(outcome, YolortError):
+                errors.append(outcome)
+            else:
+                writer.write_table(outcome)
+    unfinished.replace(output / "detections.parquet")
+    return errors
+
+
+def main(plan: str, folder: str, output: str, gpus: str = "0") -> None:
+    videos = Detector.list_sources(folder)
     with tempfile.TemporaryDirectory() as home:
         if "RAY_ADDRESS" in os.environ:
             ray.init()
@@ -54,10 +75,10 @@ def main(plan: str, videos: str, output: str) -> None:
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
             os.environ["HOME"] = home
             ray.init("local", include_dashboard=False)
-        pool = ray.data.ActorPoolStrategy(min_size=1, max_size=len(paths))
-        boxes = ray.data.from_items(paths).flat_map(Detect, fn_constructor_args=arguments, compute=pool, num_gpus=gpus)
-        boxes.write_parquet(str(Path(output).resolve()))
+        errors = detect_all(Path(plan).resolve(), videos, Path(output), float(gpus))
         ray.shutdown()
+    if errors:
+        sys.exit("\n".join([f"{len(errors)} of {len(videos)} failed:", *map(str, errors)]))
 
 
 if __name__ == "__main__":

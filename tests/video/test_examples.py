@@ -1,6 +1,8 @@
 """Each example as its user runs it, and what they build on."""
 
+import csv
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +19,7 @@ from yolort.images import builtin_images, read_rgb
 ROOT = Path(__file__).parents[2]
 
 
-def run(example, *arguments, needs=()):
+def run(example, *arguments, needs=(), fails=False):
     for module in needs:
         if not is_installed(module):
             pytest.skip(f"{module} is not installed")
@@ -25,8 +27,8 @@ def run(example, *arguments, needs=()):
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, ROOT / "examples" / example, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    assert done.returncode == int(fails), done.stderr
+    return done.stderr if fails else done.stdout
 
 
 def test_opencv_loop(tiny_plan, clip):
@@ -50,33 +52,43 @@ def test_to_supervision(detector, conf):
     assert converted.data["class_name"].tolist() == found.class_name.tolist()
 
 
-def test_count_crossings(fastest_plan, tmp_path):
-    pytest.importorskip("av")
-    from video.clips import write_clip
+def test_count_and_dwell(fastest_plan, tmp_path):
+    from video.clips import read_clip, write_clip
 
     person, frames = np.asarray(Image.open(builtin_images()[0]).resize((200, 200)))[..., ::-1], []
     for left in [*range(0, 280, 10), *range(280, 0, -10), *range(0, 280, 10)]:
         frames.append(np.full((240, 480, 3), 128, np.uint8))
         frames[-1][40:, left : left + 200] = person
     clip = write_clip(tmp_path / "walk.mp4", frames)
-    printed = run("count_crossings.py", fastest_plan, clip, needs=["supervision", "trackers"])
-    assert printed == "2 to the right, 1 to the left\n"
+    printed = run("count_and_dwell.py", fastest_plan, clip, tmp_path / "out", needs=["supervision", "trackers"])
+    assert printed == "1 seen, 2 in, 1 out\n"
+    (row,) = csv.DictReader((tmp_path / "out/people.csv").read_text().splitlines())
+    assert float(row["seconds_inside"]) == pytest.approx(len(frames) / 25 / 2, abs=0.4)
+    assert len(read_clip(tmp_path / "out/walk.mp4")[0]) == len(frames)
 
 
 def test_ray_archive(tiny_plan, clip, tmp_path):
-    (videos := tmp_path / "videos").mkdir()
-    for name in "a.mp4", "b.mp4":
-        shutil.copy(clip, videos / name)
-    (videos / "broken.mp4").write_bytes(b"<html>")
-    run("ray_archive.py", tiny_plan, videos, tmp_path / "boxes", needs=["ray", "pyarrow"])
-    rows = pytest.importorskip("pyarrow.parquet").read_table(tmp_path / "boxes").to_pylist()
-    with yolort.Detector(tiny_plan) as detector:
+    (videos := tmp_path / "videos/inner").mkdir(parents=True)
+    paths = [shutil.copy(clip, videos / name) for name in ("a.MP4", "b.mov")]
+    (videos / "a broken.mp4").write_bytes(b"<html>")
+    (boxes := tmp_path / "boxes").mkdir()
+    (boxes / "detections.parquet").write_text("of an earlier run")
+    errors = run("ray_archive.py", tiny_plan, videos.parent, boxes, needs=["ray", "pyarrow"], fails=True)
+    assert "1 of 3 failed" in errors
+    assert "a broken.mp4" in errors
+    with yolort.Detector(tiny_plan, threads=1) as detector:
         wanted = [(result.index, name) for result in detector.stream(clip) for name in result.detections.class_name]
     assert wanted
-    for name in "a.mp4", "b.mp4":
-        assert sorted((row["frame"], row["class_name"]) for row in rows if row["video"].endswith(name)) == sorted(
-            wanted
-        )
+    rows = pytest.importorskip("pyarrow.parquet").read_table(boxes).to_pylist()
+    found = [(row["video"], row["frame"], row["class_name"]) for row in rows]
+    assert found == [(str(path), *row) for path in paths for row in wanted]
+
+
+def test_examples_use_public_names_only():
+    for example in (ROOT / "examples").glob("*.py"):
+        for module, names in re.findall(r"(?m)^from (yolort\S*) import (.*)", example.read_text()):
+            assert module == "yolort"
+            assert set(names.split(", ")) <= set(yolort.__all__)
 
 
 @pytest.fixture(scope="module")
