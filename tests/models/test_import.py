@@ -198,7 +198,7 @@ def tiny_v3(tmp_path_factory):
 def mirror(tiny_v3, tmp_path, monkeypatch):
     """A server on loopback whose seeded file stands as the published yolov3-tiny."""
     served = shutil.copy(tiny_v3, tmp_path / "yolov3-tiny.weights")
-    known = published.PUBLISHED["yolov3-tiny"]._replace(md5=hashlib.md5(served.read_bytes()).hexdigest())
+    known = published.PUBLISHED["yolov3-tiny"]._replace(digest=hashlib.md5(served.read_bytes()).hexdigest())
     monkeypatch.setitem(published.PUBLISHED, "yolov3-tiny", known)
 
     def handler(*arguments):
@@ -220,6 +220,30 @@ def test_published_weights_are_downloaded_once_and_get_their_mask(mirror, caplog
     assert "mask 1,2,3" in caplog.text
     mirror.unlink()
     assert load_model("yolov3-tiny").spec == model.spec
+
+
+def test_the_second_host_serves_when_the_first_fails(mirror, tmp_path, monkeypatch):
+    host = os.environ["YOLORT_WEIGHTS_URL"]
+    monkeypatch.delenv("YOLORT_WEIGHTS_URL")
+    (tmp_path / "moved").write_text("<html>moved</html>")
+    urls = f"{host}/gone", f"{host}/moved", f"{host}/{mirror.name}"
+    known = published.PUBLISHED["yolov3-tiny"]
+    monkeypatch.setitem(published.PUBLISHED, "yolov3-tiny", known._replace(urls=urls[:2]))
+    with pytest.raises(YolortError, match=r"gone: cannot be downloaded.*moved: sent 18 bytes"):
+        published.download("yolov3-tiny")
+    monkeypatch.setitem(published.PUBLISHED, "yolov3-tiny", known._replace(urls=urls))
+    assert published.download("yolov3-tiny").read_bytes() == mirror.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["yolo-fastest", "yolo-fastest-xl"])
+def test_yolo_fastest_by_name_is_the_makers_model(name, mirror, data, tmp_path):
+    cfg = data / "models/yolo-fastest" / f"{name.replace('fastest', 'fastest-1.1')}.cfg"
+    shutil.copy(cfg.with_suffix(".weights"), tmp_path)
+    by_name, from_files = load_model(name), load_model(cfg)
+    assert by_name.spec == from_files.spec
+    image = torch.rand(1, 3, 320, 320, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        assert all(map(torch.equal, by_name(image), from_files(image)))
 
 
 def test_a_mirrors_password_is_never_shown(mirror, monkeypatch):

@@ -71,7 +71,10 @@ def test_built_in_models_are_the_stock_cfgs(name, data):
         layers = [(type(one), getattr(one, "activation", None), getattr(one, "size", None)) for one in network.steps]
         return layers, network.sources, network.shapes((96, 160)), list(map(read_head, head_sections(sections)))
 
-    stock = parse_cfg((data / "darknet-cfg" / f"{name}.cfg").read_text(), name)
+    cfg = (
+        f"models/yolo-fastest/{name.replace('fastest', 'fastest-1.1')}" if "fastest" in name else f"darknet-cfg/{name}"
+    )
+    stock = parse_cfg((data / f"{cfg}.cfg").read_text(), name)
     assert described(builtin.builtin_sections(name)) == described(stock)
 
 

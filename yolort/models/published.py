@@ -1,4 +1,4 @@
-"""Darknet's published weights: their checksums, and a download that lets nothing else into the cache."""
+"""Published Darknet weights: their checksums, and a download that lets nothing else into the cache."""
 
 import base64
 import hashlib
@@ -16,28 +16,76 @@ from yolort.common.urls import redact
 
 
 class Published(NamedTuple):
-    folder_url: str
+    urls: tuple[str, ...]  # the makers' own first
     size: int
-    md5: str
+    digest: str
+    algorithm: str = "md5"  # all that is on record for Darknet's own files
 
 
 _PJREDDIE = "https://data.pjreddie.com/files"
-_ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download/darknet_yolo_v4_pre"
+_ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download"
+_FASTEST = (
+    "https://raw.githubusercontent.com/dog-qiuqiu/Yolo-Fastest/96a2900d163196c396e73f3fdab04ca4dd9a2f70"
+    "/ModelZoo/yolo-fastest-1.1_coco"
+)
+
+
+def _at(file: str, *folders: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/{file}.weights" for folder in folders)
+
+
 PUBLISHED = {
-    "yolov2": Published(_PJREDDIE, 203_934_260, "70d89ba2e180739a1c700a9ff238e354"),
-    "yolov2-tiny": Published(_PJREDDIE, 44_948_600, "04904b18f0e0835d8e1d6e75d3fa93fe"),
-    "yolov3": Published(_PJREDDIE, 248_007_048, "c84e5b99d0e52cd466ae710cadf6d84c"),
-    "yolov3-tiny": Published(_PJREDDIE, 35_434_956, "3bcd6b390912c18924b46b26a9e7ff53"),
-    "yolov4-tiny": Published(_ALEXEYAB, 24_251_276, "8911bf808aed305d6854c4ea48fcc731"),
+    "yolov2": Published(
+        _at("yolov2", _PJREDDIE, "https://huggingface.co/NAVEEN-28/yolov2-weights/resolve/main"),
+        203_934_260,
+        "70d89ba2e180739a1c700a9ff238e354",
+    ),
+    "yolov2-tiny": Published(
+        _at("yolov2-tiny", _PJREDDIE, f"{_ALEXEYAB}/darknet_yolo_v3_optimal"),
+        44_948_600,
+        "04904b18f0e0835d8e1d6e75d3fa93fe",
+    ),
+    "yolov3": Published(
+        _at("yolov3", _PJREDDIE, f"{_ALEXEYAB}/darknet_yolo_v3_optimal"),
+        248_007_048,
+        "c84e5b99d0e52cd466ae710cadf6d84c",
+    ),
+    "yolov3-tiny": Published(
+        _at("yolov3-tiny", _PJREDDIE, "https://huggingface.co/ggml-org/models-moved/resolve/main/yolo"),
+        35_434_956,
+        "3bcd6b390912c18924b46b26a9e7ff53",
+    ),
+    "yolov4-tiny": Published(
+        _at("yolov4-tiny", f"{_ALEXEYAB}/darknet_yolo_v4_pre", f"{_ALEXEYAB}/yolov4"),
+        24_251_276,
+        "8911bf808aed305d6854c4ea48fcc731",
+    ),
+    "yolo-fastest": Published(
+        _at("yolo-fastest-1.1", _FASTEST),
+        1_384_268,
+        "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890",
+        "sha256",
+    ),
+    "yolo-fastest-xl": Published(
+        _at("yolo-fastest-1.1-xl", _FASTEST),
+        3_693_964,
+        "fac5fb41786c1f38f04972a658443b189f48720d7d117f9a044100e98a35b0c5",
+        "sha256",
+    ),
 }
 
 
 def is_published(path: Path, name: str) -> bool:
+    _, size, digest, algorithm = PUBLISHED[name]
     with reading(path), path.open("rb") as file:
         return (
-            path.stat().st_size == PUBLISHED[name].size
-            and hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == PUBLISHED[name].md5
+            path.stat().st_size == size
+            and hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest() == digest
         )
+
+
+class _HostFailed(YolortError):
+    """One host did not give the file. Another may."""
 
 
 def _request(url: str) -> urllib.request.Request:
@@ -51,33 +99,44 @@ def _request(url: str) -> urllib.request.Request:
 
 
 def download(name: str) -> Path:
-    """The published weights of a built-in model, from the cache, from `YOLORT_WEIGHTS_URL` or from their makers."""
+    """The published weights of a built-in model: from the cache, `YOLORT_WEIGHTS_URL`, or each host in turn."""
     if name not in PUBLISHED:
         raise YolortError(f"{name}: no checksum is known for its weights, so they are not downloaded. Pass --weights.")
     path, published = cache_dir() / "weights" / f"{name}.weights", PUBLISHED[name]
     if path.is_file() and is_published(path, name):
         return path
-    url = f"{(os.environ.get('YOLORT_WEIGHTS_URL') or published.folder_url).rstrip('/')}/{path.name}"
-    remedy = "Fetch the file some other way and pass it with --weights."
+    urls, failures = published.urls, []
+    if mirror := os.environ.get("YOLORT_WEIGHTS_URL"):
+        urls = (f"{mirror.rstrip('/')}/{urls[0].rpartition('/')[2]}",)
+    for url in urls:
+        try:
+            _fetch(url, path, name)
+            return path
+        except _HostFailed as error:
+            failures.append(str(error))
+    raise YolortError(f"{'. '.join(failures)}. Try again, or fetch the file some other way and pass it with --weights.")
+
+
+def _fetch(url: str, path: Path, name: str) -> None:
+    published = PUBLISHED[name]
     log.info("Downloading %s to %s", redact(url), path)
     with atomic(path) as scratch:
         try:
             response = urllib.request.urlopen(_request(url), timeout=30)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise YolortError(f"{url}: cannot be downloaded ({error}). {remedy}") from error
+            raise _HostFailed(f"{url}: cannot be downloaded ({error})") from error
         with response, scratch.open("wb") as file, progress() as bar:
             task = bar.add_task(path.name, total=published.size)
             while file.tell() <= published.size:
                 try:
                     chunk = response.read(1 << 20)
                 except (OSError, http.client.HTTPException) as error:
-                    raise YolortError(f"{url}: the download broke off ({error}). Try again.") from error
+                    raise _HostFailed(f"{url}: the download broke off ({error})") from error
                 if not chunk:
                     break
                 bar.advance(task, file.write(chunk))
         if not is_published(scratch, name):
-            raise YolortError(
+            raise _HostFailed(
                 f"{url}: sent {scratch.stat().st_size:,} bytes that fail the checksum "
-                f"({published.size:,} bytes with MD5 {published.md5}). {remedy}"
+                f"({published.size:,} bytes with {published.algorithm.upper()} {published.digest})"
             )
-    return path

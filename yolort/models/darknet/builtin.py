@@ -25,16 +25,16 @@ V2_VOC_ANCHORS = (1.3221, 1.73145, 3.19275, 4.00944, 5.05587, 8.09892, 9.47112, 
 V2_TINY_VOC_ANCHORS = (1.08, 1.19, 3.42, 4.41, 6.63, 11.38, 9.42, 5.11, 16.62, 10.52)
 V3_ANCHORS = (10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156, 198, 373, 326)
 V3_TINY_ANCHORS = (10, 14, 23, 27, 37, 58, 81, 82, 135, 169, 344, 319)
+_FASTEST_ANCHORS = (12, 18, 37, 49, 52, 132, 115, 73, 119, 199, 242, 238)
 
 Layers = list[Section]
 _UPSAMPLE = Section.of("upsample", stride=2)
 _PREDICT = Section.of("convolutional", filters=1, size=1, stride=1, pad=1, activation="linear")  # with_classes sizes it
 
 
-def _conv(filters: int, size: int, stride: int = 1) -> Section:
-    return Section.of(
-        "convolutional", batch_normalize=1, filters=filters, size=size, stride=stride, pad=1, activation="leaky"
-    )
+def _conv(filters: int, size: int, stride: int = 1, **options: object) -> Section:
+    usual = {"batch_normalize": 1, "filters": filters, "size": size, "stride": stride, "pad": 1, "activation": "leaky"}
+    return Section.of("convolutional", **usual | options)
 
 
 def _pool(size: int = 2, stride: int = 2) -> Section:
@@ -118,6 +118,32 @@ def _yolov4_tiny() -> Layers:
     return [*layers, _conv(512, 3), *_tiny_heads(23, 1, scale_x_y=1.05, nms_kind="greedynms")]
 
 
+def _yolo_fastest(width: int) -> Layers:
+    """Yolo-Fastest 1.1: inverted residual blocks, which its XL form makes twice as wide."""
+
+    def linear(filters: int) -> Section:
+        return _conv(filters, 1, activation="linear")
+
+    def depthwise(filters: int, size: int, stride: int = 1) -> Section:
+        return _conv(filters, size, stride, groups=filters)
+
+    def block(inner: int, outer: int, stride: int = 1) -> Layers:
+        return [_conv(inner * width, 1), depthwise(inner * width, 3, stride), linear(outer * width)]
+
+    def head(filters: int, first_anchor: int) -> Layers:
+        convolutions = [depthwise(filters, 5), linear(filters)] * 2
+        return [*convolutions, *_yolo(_FASTEST_ANCHORS, first_anchor, nms_kind="greedynms")]
+
+    dropout = Section.of("dropout", probability=0.15 if width == 1 else 0.2)
+    residual = [dropout, Section.of("shortcut", **{"from": -5}, activation="linear")]
+    layers, entering = [_conv(8 * width, 3, 2)], (8, 24, 32, 48, 96, 136)
+    stages = (1, 8, 4, 1), (2, 32, 8, 2), (2, 48, 8, 2), (1, 96, 16, 4), (2, 136, 24, 4), (2, 224, 48, 5)
+    for first_inner, (stride, inner, outer, repeats) in zip(entering, stages, strict=True):
+        layers += [*block(first_inner, outer, stride), *[*block(inner, outer), *residual] * repeats]
+    layers += [_pool(3, 1), _route(-2), _pool(5, 1), _route(-4), _pool(9, 1), _route(-1, -3, -5, -6), _conv(96, 1)]
+    return [*layers, *head(96, 3), _route(-7), _UPSAMPLE, _route(-1, 80), *head(96 + 24 * width, 0)]
+
+
 _MEAN, _SOFTMAX = Section.of("avgpool"), Section.of("softmax")
 _IMAGENET_NAMES = tuple(f"class {k}" for k in range(1000))
 
@@ -132,6 +158,8 @@ _MODELS: dict[str, tuple[Callable[[], Layers], int, tuple[str, ...]]] = {
     "yolov3-spp": (partial(_yolov3, spp=True), 608, COCO_NAMES),
     "yolov3-tiny": (lambda: [*_tiny(), *_tiny_heads(8, 0)], 416, COCO_NAMES),
     "yolov4-tiny": (_yolov4_tiny, 416, COCO_NAMES),
+    "yolo-fastest": (partial(_yolo_fastest, 1), 320, COCO_NAMES),
+    "yolo-fastest-xl": (partial(_yolo_fastest, 2), 320, COCO_NAMES),
     "darknet19": (lambda: [*_darknet19(), _PREDICT, _MEAN, _SOFTMAX], 224, _IMAGENET_NAMES),
     "darknet53": (lambda: [*_darknet53(), _MEAN, _PREDICT, _SOFTMAX], 224, _IMAGENET_NAMES),
 }
