@@ -183,6 +183,31 @@ CASES |= {
     "Squeeze": [case("Squeeze", *axes, x=X[:1, :, :1]) for axes in ([], [[0]], [[-2, 0]])],
     "Transpose": [case("Transpose"), case("Transpose", perm=[0, 2, 3, 1])],
 }
+CASES |= {
+    "ConvTranspose": [
+        case("ConvTranspose", noise(2, 3, 2, 2), noise(3), x=SMALL, strides=[2, 2], kernel_shape=[2, 2], group=1),
+        case("ConvTranspose", noise(2, 3, 3, 2), x=SMALL, strides=[2, 3], pads=[1, 0, 0, 1], output_padding=[1, 1]),
+        case("ConvTranspose", noise(2, 3, 2, 2), x=SMALL, dilations=[2, 1], auto_pad="NOTSET"),
+    ],
+    "Exp": [case("Exp")],
+    "Gather": [case("Gather", 1), case("Gather", [[0, -1], [2, 2]], axis=-2)],
+    "MatMul": [case("MatMul", noise(10, 3)), case("MatMul", noise(2, 1, 10, 5))],
+    "Neg": [case("Neg")],
+    "PRelu": [case("PRelu", noise(4, 1, 1))],
+    "Pow": [case("Pow", floats(2)), case("Pow", 3), case("Pow", noise(10) / 4, x=np.abs(X))],
+    "Softmax": [case("Softmax"), case("Softmax", axis=1)],
+    "Sqrt": [case("Sqrt", x=np.abs(X))],
+    "Unsqueeze": [case("Unsqueeze", [0]), case("Unsqueeze", [-1, 1])],
+}
+CASES |= {
+    kind: [
+        case(kind),
+        case(kind, [1, -1], keepdims=0),
+        case(kind, noop_with_empty_axes=1),
+        case(kind, axes=[2], opset=11),
+    ]
+    for kind in ("ReduceMax", "ReduceSum")
+}
 
 
 class NoCopies(TorchDispatchMode):
@@ -280,6 +305,7 @@ def test_shapes_stay_on_the_host_and_the_rest_on_the_device(example):
         (case("Relu", domain="mine"), "mine.Relu"),
         (case("Relu", alpha=0.1), "Relu with alpha"),
         (case("Resize", floats([1, 1, 2, 2]), opset=10), "opset 10"),
+        (case("Softmax", opset=11), "Softmax from before opset 13"),
         (case("Squeeze", axes=[0], opset=11), "Squeeze with axes"),
         (case("Split", split=[1, 1], outputs=2, opset=11), "Split with split"),
         (case("AveragePool", kernel_shape=[2, 2], dilations=[2, 2]), "AveragePool with dilations=[2, 2]"),

@@ -12,6 +12,8 @@ from yolort.common.errors import YolortError
 HeadKind: TypeAlias = Literal["region", "yolo", "yolov5", "yolox", "distances", "boxes"]
 # How a box's first entries give its corners. csrc/include/yolort/heads.h explains each.
 BoxCoding: TypeAlias = Literal["exponential", "squared", "free", "distances", "corners"]
+# A graph with a "boxes" head names the values that its decoding starts from with this and a number. That tail is fp32.
+TAIL_INPUT = "tail_input"
 
 
 class Layout(NamedTuple):

@@ -8,12 +8,15 @@ import onnx
 HOST_INPUTS = {
     "Clip": (1, 2),
     "Pad": (1, 2, 3),
+    "ReduceMax": (1,),
     "ReduceMean": (1,),
+    "ReduceSum": (1,),
     "Reshape": (1,),
     "Resize": (1, 2, 3),
     "Slice": (1, 2, 3, 4),
     "Split": (1,),
     "Squeeze": (1,),
+    "Unsqueeze": (1,),
 }
 
 

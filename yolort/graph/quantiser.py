@@ -15,7 +15,7 @@ from yolort.graph.in_torch.operators import OPERATORS
 from yolort.graph.in_torch.program import Program
 from yolort.graph.in_torch.windows import convolve
 from yolort.graph.lowering import read_graph
-from yolort.graph.passes import drop_unused
+from yolort.graph.passes import drop_unused, tail_of
 from yolort.graph.writer import GraphWriter
 from yolort.ops import reference
 from yolort.ops.reference.boxes import box_iou
@@ -65,12 +65,14 @@ def _integer_weights(weight: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np
 
 
 class Quantiser:
-    """Layers are the graph's convolutions with constant weights, each known by the name of its output."""
+    """Layers are the graph's convolutions with constant weights, outside any tail, each known by its output's name."""
 
     def __init__(self, model: onnx.ModelProto, scheme: Scheme, device: torch.device | str = "cpu") -> None:
         self._model, self._scheme, self._device = model, scheme, device
         self._program = Program(read_graph(model), device)
         convolutions = [n for n in self._program.nodes if n.kind == "Conv" and n.inputs[1] in self._program.constants]
+        in_tail = {node.output[0] for node in tail_of(model.graph)}
+        convolutions = [node for node in convolutions if node.outputs[0] not in in_tail]
         self.layers = [node.outputs[0] for node in convolutions]
         self._grids: dict[str, Grid] = {}  # by the name of the tensor that is quantised
         for node in convolutions:

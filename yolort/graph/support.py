@@ -21,6 +21,7 @@ _WINDOW = {
 _FLOATS = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 _INTEGERS = TensorProto.INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8, TensorProto.BOOL
 TYPES = _FLOATS + _INTEGERS
+_REDUCTION = {"axes": _ANY, "keepdims": _ANY, "noop_with_empty_axes": _ANY}
 _QUANTISED = {"axis": _ANY, "block_size": (0,), "output_dtype": (0,)}
 
 # Each operator's attributes, with the values that are implemented. Some have an effect only on what is refused:
@@ -32,13 +33,20 @@ ATTRIBUTES: dict[str, Mapping[str, Any]] = {
     "Cast": {"round_mode": _ANY, "saturate": _ANY, "to": TYPES},
     "Concat": {"axis": _ANY},
     "Conv": _WINDOW | {"group": _ANY},
+    "ConvTranspose": {
+        "auto_pad": (b"NOTSET",),
+        **dict.fromkeys(("dilations", "group", "kernel_shape", "output_padding", "pads", "strides"), _ANY),
+    },
     "DequantizeLinear": _QUANTISED,
+    "Gather": {"axis": _ANY},
     "HardSigmoid": {"alpha": _ANY, "beta": _ANY},
     "LeakyRelu": {"alpha": _ANY},
     "MaxPool": _WINDOW | {"ceil_mode": _ANY, "storage_order": _ANY},
     "Pad": {"mode": (b"constant", b"reflect", b"edge", b"wrap")},
     "QuantizeLinear": _QUANTISED | {"precision": (0,), "saturate": _ANY},
-    "ReduceMean": {"axes": _ANY, "keepdims": _ANY, "noop_with_empty_axes": _ANY},
+    "ReduceMax": _REDUCTION,
+    "ReduceMean": _REDUCTION,
+    "ReduceSum": _REDUCTION,
     "Reshape": {"allowzero": _ANY},
     "Resize": {
         "antialias": (0,),
@@ -58,13 +66,15 @@ ATTRIBUTES: dict[str, Mapping[str, Any]] = {
         "nearest_mode": (b"round_prefer_floor", b"round_prefer_ceil", b"floor", b"ceil"),
     },
     "Shape": {"end": _ANY, "start": _ANY},
+    "Softmax": {"axis": _ANY},
     "Split": {"axis": _ANY, "num_outputs": _ANY},
     "Transpose": {"perm": _ANY},
 }
 _PLAIN = "Add Clip Div GlobalAveragePool HardSwish Identity Mish Mul Relu Sigmoid Slice Softplus Squeeze Sub Tanh"
+_PLAIN += " Exp MatMul Neg PRelu Pow Sqrt Unsqueeze"
 ATTRIBUTES |= {kind: {} for kind in _PLAIN.split()}
-_WINDOWED = ("AveragePool", "Conv", "MaxPool")
-_FLOATS_ONLY = (*_WINDOWED, "ReduceMean", "Resize")
+_WINDOWED = ("AveragePool", "Conv", "ConvTranspose", "MaxPool")
+_FLOATS_ONLY = (*_WINDOWED, "MatMul", "PRelu", "Pow", "ReduceMax", "ReduceMean", "ReduceSum", "Resize")
 _TAKE_HOST_SCALARS = ("Add", "Div", "Mul", "Sub")  # torch passes one as an argument of the kernel
 
 
@@ -93,6 +103,8 @@ def _unknown(model: onnx.ModelProto) -> Iterator[str]:
     yield from (f"a second input ({value.name})" for value in graph.input[1:] if value.name not in constants)
     kinds = {f"{node.domain}.{node.op_type}" if node.domain else node.op_type for node in graph.node}
     yield from kinds - set(ATTRIBUTES)
+    if "Softmax" in kinds and any(not opset.domain and opset.version < 13 for opset in model.opset_import):
+        yield "Softmax from before opset 13"
 
 
 def _unsupported(graph: onnx.GraphProto, types: dict[str, int], ranks: dict[str, int]) -> Iterator[str]:

@@ -7,12 +7,18 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from yolort.core.heads import TAIL_INPUT
+
 OPSET, IR_VERSION = 18, 8  # the newest that TensorRT 10.3, OpenVINO and ONNX Runtime all read
 INPUT = "images"
 
 
 def head_name(index: int) -> str:
     return f"head{index}"
+
+
+def tail_input_name(index: int) -> str:
+    return f"{TAIL_INPUT}{index}"
 
 
 class GraphWriter:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolort.backends.openvino.importing import import_openvino
+from yolort.core.heads import TAIL_INPUT
 from yolort.core.interfaces import HostNetwork, HostStep
 from yolort.core.plan import Plan
 
@@ -47,6 +48,25 @@ def is_forked() -> bool:
     return _library().process != os.getpid()
 
 
+def _body_and_tail(model: Any) -> list[Any]:
+    """The model; or where it decodes its own boxes, two models, since OpenVINO takes one precision for each."""
+    openvino = import_openvino()
+    values = [value for node in model.get_ordered_ops() for value in node.outputs()]
+    between = [value for value in values if any(name.startswith(TAIL_INPUT) for name in value.get_names())]
+    if not between:
+        return [model]
+    inputs = [openvino.op.Parameter(value.get_element_type(), value.get_partial_shape()) for value in between]
+    for value, parameter in zip(between, inputs, strict=True):
+        for reader in value.get_target_inputs():
+            reader.replace_source_output(parameter.output(0))
+    return [openvino.Model(between, model.get_parameters()), openvino.Model(model.get_results(), inputs)]
+
+
+def _infer(requests: list[Any]) -> None:
+    for request in requests:
+        request.infer(share_outputs=True)
+
+
 def open_network(
     plan: Plan, threads: int, allocate: Callable[[tuple[int, ...]], np.ndarray] | None = None
 ) -> HostNetwork:
@@ -67,14 +87,19 @@ def open_network(
     try:
         model = core().read_model(plan.payload)
         model.reshape([1, 3, height, width])
-        compiled = core().compile_model(model, "CPU", config)
+        body, *tail = _body_and_tail(model)
+        stages = [core().compile_model(body, "CPU", config)]
+        stages += [core().compile_model(one, "CPU", config | {"INFERENCE_PRECISION_HINT": "f32"}) for one in tail]
         for _ in range(lanes):
-            request, image = compiled.create_infer_request(), allocate((1, 3, height, width))
+            requests, image = [stage.create_infer_request() for stage in stages], allocate((1, 3, height, width))
             heads = [allocate((1, *shape)) for shape in info.head_shapes]
-            request.set_input_tensor(tensor(image, shared_memory=True))
+            requests[0].set_input_tensor(tensor(image, shared_memory=True))
+            for index, output in enumerate(body.outputs if tail else []):
+                requests[0].set_output_tensor(index, between := tensor(output.get_element_type(), output.get_shape()))
+                requests[1].set_input_tensor(index, between)
             for index, head in enumerate(heads):
-                request.set_output_tensor(index, tensor(head, shared_memory=True))
-            steps.append(HostStep(image, heads, functools.partial(request.infer, share_outputs=True)))
+                requests[-1].set_output_tensor(index, tensor(head, shared_memory=True))
+            steps.append(HostStep(image, heads, functools.partial(_infer, requests)))
     except Exception as error:  # OpenVINO's front ends raise plain Exceptions
         raise plan.cannot_run(f"OpenVINO cannot load it ({str(error).strip().splitlines()[-1]})") from error
     return HostNetwork("OpenVINO", "int8" if info.precision == "int8" else floats, steps)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from yolort.graph.in_torch.resize import resize
-from yolort.graph.in_torch.windows import average_pool, convolve, max_pool
+from yolort.graph.in_torch.windows import average_pool, convolve, convolve_transposed, max_pool
 
 Operator: TypeAlias = Callable[..., Any]  # takes the node's attributes, then its inputs
 
@@ -82,11 +82,26 @@ def _reshape(a: Mapping[str, Any], x: Tensor, shape: Tensor) -> Tensor:
     return x.reshape(sides if a.get("allowzero") else [side or x.shape[axis] for axis, side in enumerate(sides)])
 
 
-def _reduce_mean(a: Mapping[str, Any], x: Tensor, axes: Tensor | None = None) -> Tensor:
-    chosen = a.get("axes") if axes is None else axes.tolist()
-    if not chosen and a.get("noop_with_empty_axes"):
-        return x
-    return x.mean(chosen or None, keepdim=bool(a.get("keepdims", 1)))
+def _reduction(function: Callable[..., Tensor]) -> Operator:
+    def reduce(a: Mapping[str, Any], x: Tensor, axes: Tensor | None = None) -> Tensor:
+        chosen = a.get("axes") if axes is None else axes.tolist()
+        if not chosen and a.get("noop_with_empty_axes"):
+            return x
+        return function(x, chosen or list(range(x.ndim)), keepdim=bool(a.get("keepdims", 1)))
+
+    return reduce
+
+
+def _gather(a: Mapping[str, Any], x: Tensor, indices: Tensor) -> Tensor:
+    axis = a.get("axis", 0) % x.ndim
+    taken = x.index_select(axis, indices.flatten() % x.shape[axis])
+    return taken.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def _unsqueeze(a: Mapping[str, Any], x: Tensor, axes: Tensor) -> Tensor:
+    for axis in sorted(axis % (x.ndim + axes.numel()) for axis in axes.flatten().tolist()):
+        x = x.unsqueeze(axis)
+    return x
 
 
 def _clip(a: Mapping[str, Any], x: Tensor, *bounds: Tensor | None) -> Tensor:
@@ -126,29 +141,41 @@ OPERATORS: dict[str, Operator] = {
     "Clip": _clip,
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
     "Conv": convolve,
+    "ConvTranspose": convolve_transposed,
     "DequantizeLinear": _dequantise,
     "Div": lambda a, x, y: x.div(y, rounding_mode=None if x.is_floating_point() else "trunc"),
+    "Exp": _plain(torch.exp),
+    "Gather": _gather,
     "GlobalAveragePool": lambda a, x: x.mean(tuple(range(2, x.ndim)), keepdim=True),
     "HardSigmoid": lambda a, x: (x * a.get("alpha", 0.2) + a.get("beta", 0.5)).clamp(0, 1),
     "HardSwish": _plain(functional.hardswish),
     "Identity": lambda a, x: x,
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a.get("alpha", 0.01)),
+    "MatMul": _plain(torch.matmul),
     "MaxPool": max_pool,
     "Mish": _plain(functional.mish),
     "Mul": _plain(operator.mul),
+    "Neg": _plain(torch.neg),
+    "PRelu": lambda a, x, slope: torch.where(x < 0, x * slope, x),
     "Pad": _pad,
+    "Pow": lambda a, x, exponent: x.pow(exponent).to(x.dtype),
     "QuantizeLinear": _quantise,
-    "ReduceMean": _reduce_mean,
+    "ReduceMax": _reduction(torch.amax),
+    "ReduceMean": _reduction(torch.mean),
+    "ReduceSum": _reduction(torch.sum),
     "Relu": _plain(torch.relu),
     "Reshape": _reshape,
     "Resize": resize,
     "Shape": lambda a, x: torch.tensor(x.shape[a.get("start", 0) : a.get("end")], dtype=torch.int64, device="cpu"),
     "Sigmoid": _plain(torch.sigmoid),
     "Slice": _slice,
+    "Softmax": lambda a, x: x.softmax(a.get("axis", -1)),
     "Softplus": _plain(functional.softplus),
     "Split": _split,
+    "Sqrt": _plain(torch.sqrt),
     "Squeeze": lambda a, x, axes=None: x.squeeze() if axes is None else x.squeeze(axes.tolist()),
     "Sub": _plain(operator.sub),
     "Tanh": _plain(torch.tanh),
     "Transpose": lambda a, x: x.permute(a.get("perm", tuple(reversed(range(x.ndim))))),
+    "Unsqueeze": _unsqueeze,
 }

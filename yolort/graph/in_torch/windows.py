@@ -58,6 +58,14 @@ def convolve(
     )
 
 
+def convolve_transposed(a: Mapping[str, Any], x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """ONNX's pads crop the result, each side by its own amount."""
+    window = a.get("strides", (1, 1)), (0, 0), a.get("dilations", (1, 1)), True, a.get("output_padding", (0, 0))
+    y = torch.ops.aten._convolution(x, weight, bias, *window, a.get("group", 1), False, False, True, False)
+    top, left, bottom, right = a.get("pads", (0, 0, 0, 0))
+    return y[:, :, top : y.shape[2] - bottom, left : y.shape[3] - right]
+
+
 def max_pool(a: Mapping[str, Any], x: Tensor) -> Tensor:
     window, strides, dilations = a["kernel_shape"], a.get("strides", [1, 1]), a.get("dilations", [1, 1])
     margins = _margins(a, x, window)
