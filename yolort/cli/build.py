@@ -8,7 +8,6 @@ import typer
 from yolort.cli.common import (
     DeviceOption,
     JsonOption,
-    ModelOption,
     NamesOption,
     ResizeOption,
     SizeOption,
@@ -20,7 +19,10 @@ from yolort.cli.common import (
 
 def command(
     plan: Annotated[Path, typer.Argument(help="The plan to write, such as engine.plan.", show_default=False)],
-    model: ModelOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="An ONNX file, a built-in name, a .cfg or a checkpoint.", show_default="the newest run"),
+    ] = None,
     weights: WeightsOption = None,
     names: NamesOption = None,
     backend: Annotated[str, typer.Option(help="auto, cpu, cuda, tensorrt or tensorrt-rtx.")] = "auto",
@@ -30,6 +32,14 @@ def command(
     size: SizeOption = None,
     batch: Annotated[int, typer.Option(help="The most frames that run together.")] = 1,
     resize: ResizeOption = None,
+    family: Annotated[
+        str | None,
+        typer.Option(
+            help="For an ONNX file, whose preprocessing to use: ultralytics, yolov5, yolov6, yolov7, yolov9, yolox, "
+            "yolox-legacy or darknet.",
+            show_default="told from the file",
+        ),
+    ] = None,
     max_det: Annotated[int, typer.Option(help="The ceiling on detections a frame, on a GPU.")] = 1000,
     calibration: Annotated[Path | None, typer.Option(help="For int8: a dataset or a folder of images.")] = None,
     budget: Annotated[float, typer.Option(help="For int8: the points of AP, and of AP50, that may be lost.")] = 1.0,
@@ -42,7 +52,7 @@ def command(
 
     check_json_file(json_file, plan, f"{plan}.json", model, weights, names)
     options: dict[str, Any] = {"size": size, "batch": batch, "resize": resize, "max_det": max_det, "device": device}
-    options |= {"calibration": calibration, "budget": budget, "verify_on": verify_on}
+    options |= {"calibration": calibration, "budget": budget, "verify_on": verify_on, "family": family}
     record = build(plan, model, weights, names=names, backend=backend, precision=precision, **options)
     description = record["description"]
     report(json_file, record, f"Wrote {plan}: {description['backend']}, {description['precision']}")

@@ -21,8 +21,8 @@ from yolort.core.preprocessing import Resize
 from yolort.core.settings import Settings
 from yolort.core.spec import Size
 from yolort.images import builtin_images
-from yolort.models.load import Names
 from yolort.models.model import Model
+from yolort.models.names import Names
 from yolort.models.source import load_source, named_or_newest
 
 MAX_DET = Settings.max_det
@@ -40,6 +40,7 @@ def build(
     size: Size | None = None,
     batch: int = 1,
     resize: Resize | None = None,
+    family: str | None = None,
     max_det: int = MAX_DET,
     calibration: StrPath | None = None,
     budget: float = 1.0,
@@ -49,10 +50,11 @@ def build(
     """Compile a model, check the engine against it, and only then write `plan` and its record.
 
     Args:
-        model: a `Model`, or whatever `load_model` takes. With neither it nor `weights`, the newest training run.
+        model: an ONNX file, a `Model`, or whatever `load_model` takes. With neither it nor `weights`, the newest run.
         backend: "auto", "cpu", "cuda", "tensorrt", or "tensorrt-rtx" for TensorRT for RTX in particular.
         precision: "fp32", "fp16", "bf16" or "int8". By default the fastest float type that passes verification.
         batch: the most frames that run together. A call may still pass any number.
+        family: for an ONNX file that does not show it, whose preprocessing and thresholds to use. See docs/onnx.md.
         max_det: the ceiling on detections a frame, for GPU plans.
         calibration: for int8, a dataset or a folder of images.
         budget: for int8, the points of AP, and of AP50, that may be lost.
@@ -77,13 +79,14 @@ def build(
         "names": names,
         "size": size,
         "resize": resize,
+        "family": family,
         "calibration": calibration,
         "precision": precision,
         "budget": budget if budget != 1 else None,
         "batch": batch if batch != 1 else None,
         "max-det": max_det if max_det != MAX_DET else None,
     }
-    source = load_source(model, weights, names, size, resize)
+    source = load_source(model, weights, names, size, resize, family)
     spec, record = source.spec, dict[str, Any]()
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
     info = PlanInfo(

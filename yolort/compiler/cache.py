@@ -31,7 +31,8 @@ def plan_for(model: str | Path, device: DeviceName = None) -> Path:
         return path
     choice = choose_backend("auto", device)
     machine = [choice.backend.title, str(choice.gpu), _processor(), *map(version_of, _RUNTIMES)]
-    content = [_digest(file) for file in _files_of(path)] or [str(model).lower()]
+    # A file that only has a built-in model's name is not what gets built, so a bare name is part of the key.
+    content = [*map(_digest, _files_of(path)), path.suffix.lower() or str(model).lower()]
     key = hashlib.sha256(compact_json([yolort.__version__, machine, content]).encode()).hexdigest()[:32]
     plan = cache_dir() / "plans" / f"{key}.plan"
     if _is_whole(plan):
@@ -83,18 +84,16 @@ def _files_of(model: Path) -> list[Path]:
         return []
     with reading(model):
         content = model.read_bytes()
+    folder = model.parent
+    others = [file for file in sorted(folder.glob("*")) if file.suffix.lower() == ".names"]
     if model.suffix.lower() == ".cfg":
-        trees = [Path(name.decode(errors="replace")) for name in _CFG_TREE.findall(content)]
-        others = [
-            file
-            for file in sorted(model.parent.glob("*"))
-            if file.suffix.lower() == ".names" or file.name.lower() == f"{model.stem.lower()}.weights"
-        ]
-        others += [place for tree in trees for place in (tree, model.parent / tree, model.parent / tree.name)]
+        others += [file for file in sorted(folder.glob("*")) if file.name.lower() == f"{model.stem.lower()}.weights"]
+        for tree in (Path(name.decode(errors="replace").replace("\\", "/")) for name in _CFG_TREE.findall(content)):
+            others += [folder / tree, folder.parent / tree, folder / tree.name, tree]
     else:
         names = {content[match.end() : match.end() + ord(match[1])] for match in _WEIGHTS_LOCATION.finditer(content)}
-        others = [model.parent / name.decode(errors="replace") for name in sorted(names)]
-        others = [file for file in others if file.is_file() and file.resolve().is_relative_to(model.parent.resolve())]
+        named = [folder / name.decode(errors="replace") for name in sorted(names)]
+        others += [file for file in named if file.is_file() and file.resolve().is_relative_to(folder.resolve())]
     return [model, *(file for file in others if file.is_file())]
 
 

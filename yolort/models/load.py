@@ -1,18 +1,17 @@
 """From what a user names to a `Model`: for inference, and as the start of training."""
 
-import contextlib
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 from torch import nn
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, read_names
+from yolort.common.files import StrPath
 from yolort.common.runs import BEST
 from yolort.core.preprocessing import Resize
 from yolort.core.spec import Size, Spec, parse_size
@@ -24,9 +23,9 @@ from yolort.models.darknet.keys import check_keys
 from yolort.models.darknet.network import Darknet, input_size
 from yolort.models.darknet.weights import WeightsFile
 from yolort.models.model import Model
+from yolort.models.names import Names, beside, checked_names, default_names, listed
 from yolort.models.published import PUBLISHED, download, is_published
 
-Names: TypeAlias = StrPath | Sequence[str]
 _TIMM_NAME = re.compile(r"yolov[23]-[\w.]+")
 
 
@@ -61,7 +60,7 @@ def load_model(
         loaded = read_checkpoint(checkpoint)[0]
         if not (isinstance(source, Path) and is_checkpoint(source)) and not _is_architecture_of(source, loaded):
             raise YolortError(f"{checkpoint}: holds another network than {source}. Pass the checkpoint alone.")
-        loaded.spec = replace(loaded.spec, names=_named(names, loaded.spec.classes) or loaded.spec.names)
+        loaded.spec = replace(loaded.spec, names=checked_names(names, loaded.spec.classes) or loaded.spec.names)
     elif isinstance(source, str) and source not in builtin.BUILTIN:
         raise YolortError(f"{source}: has only a pretrained backbone. Train it with `yolort train --model {source}`.")
     else:
@@ -121,12 +120,14 @@ def _names_a_tree(model: Model) -> bool:
 
 def _resolve(model: StrPath | None, weights: StrPath | None) -> str | Path:
     """A name, or a file."""
+    for given in filter(None, (model, weights)):
+        _refuse_other_formats(Path(given))
     if model is None:
         if weights is None:
             raise YolortError("no model was named. Pass a built-in name, a .cfg file or a checkpoint.")
         if is_checkpoint(path := Path(weights)):
             return path
-        if model := _beside(path, ".cfg") or next((name for name in PUBLISHED if is_published(path, name)), None):
+        if model := beside(path, ".cfg") or next((name for name in PUBLISHED if is_published(path, name)), None):
             return _resolve(model, weights)
         raise YolortError(f"{weights}: Darknet weights do not describe their network. Pass --model as well.")
     path, name = Path(model), os.fspath(model).lower()
@@ -141,17 +142,27 @@ def _resolve(model: StrPath | None, weights: StrPath | None) -> str | Path:
     raise YolortError(f"{model}: is neither a file nor a built-in model. These are: {', '.join(builtin.BUILTIN)}.")
 
 
-def _beside(path: Path, suffix: str) -> Path | None:
-    twins = (other for other in sorted(path.parent.glob("*")) if other.name.lower() == path.stem.lower() + suffix)
-    return next(twins, None)
+def _refuse_other_formats(path: Path) -> None:
+    if path.suffix.lower() in (".pt", ".pth"):
+        name = shlex.quote(str(path))
+        raise YolortError(
+            f"{path}: yolort does not load {path.suffix} files, since unpickling one can run any code. Export it to "
+            f"ONNX with the project that trained it, and pass that file: `yolo export model={name} format=onnx` for "
+            f"ultralytics, or `python export.py --weights {name} --include onnx` for YOLOv5."
+        )
+    if path.suffix.lower() == ".onnx":
+        raise YolortError(
+            f"{path}: an ONNX file can be built into a plan, but not trained, exported or loaded as a torch model. "
+            f"Run: yolort build engine.plan --model {shlex.quote(str(path))}"
+        )
 
 
 def _sections(source: str | Path, classes: int | None = None) -> list[Section]:
     if isinstance(source, str):
         return builtin.builtin_sections(source, classes)
-    if source.suffix.lower() in (".pt", ".pth", ".pkl", ".h5", ".onnx", ".plan", ".engine"):
+    if source.suffix.lower() in (".pkl", ".h5", ".plan", ".engine", ".tflite"):
         raise YolortError(
-            f"{source}: yolort does not load {source.suffix} files as models. Pass a .cfg or a checkpoint."
+            f"{source}: yolort does not load {source.suffix} files. Pass an ONNX file, a .cfg or a checkpoint."
         )
     return read_cfg(source)
 
@@ -185,48 +196,13 @@ def _model(network: Darknet, names: tuple[str, ...]) -> Model:
     return Model(network, spec, {"kind": "darknet", "cfg": render_cfg(sections)})
 
 
-def _listed(names: Names) -> tuple[str, ...]:
-    return read_names(names) if isinstance(names, str | os.PathLike) else tuple(names)
-
-
-def _named(names: Names | None, classes: int) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    if len(listed := _listed(names)) != classes:
-        where = names if isinstance(names, str | os.PathLike) else "names"
-        raise YolortError(f"{where}: has {len(listed)} names, but the model has {classes} classes. Give one for each.")
-    return listed
-
-
-def _default_names(source: str | Path, classes: int, of_tree: tuple[str, ...] | None) -> tuple[str, ...]:
-    if isinstance(source, str):
-        return builtin.builtin_names(source)
-    fitting = {}
-    for path in sorted(path for path in source.parent.glob("*") if path.suffix.lower() == ".names"):
-        with contextlib.suppress(YolortError):
-            if len(names := read_names(path)) == classes:
-                fitting[path] = names
-    own = _beside(source, ".names")
-    if own in fitting or len(set(fitting.values())) == 1:
-        path = own if own in fitting else next(iter(fitting))
-        log.info("Class names: %s", path)
-        return fitting[path]
-    if of_tree:
-        return of_tree
-    is_coco = classes == len(builtin.COCO_NAMES) and not fitting
-    log.warning(
-        "No class names were given, so %s. Pass --names.", "COCO's are assumed" if is_coco else "they are numbered"
-    )
-    return builtin.COCO_NAMES if is_coco else tuple(f"class {k}" for k in range(classes))
-
-
 def _import_darknet(source: str | Path, weights: StrPath | None, names: Names | None) -> Model:
-    sections = _checked(_sections(source, len(_listed(names)) if names else None))
+    sections = _checked(_sections(source, len(listed(names)) if names else None))
     network = Darknet(sections)
     classes = heads.class_count(network)
     tree, tree_names = heads.cfg_tree(sections, classes) or (None, None)
-    model = _model(network, _named(names, classes) or _default_names(source, classes, tree_names))
-    weights = weights or (download(source) if isinstance(source, str) else _beside(source, ".weights"))
+    model = _model(network, checked_names(names, classes) or default_names(source, classes, tree_names))
+    weights = weights or (download(source) if isinstance(source, str) else beside(source, ".weights"))
     if weights is None:
         raise YolortError(f"{source}: has no weights beside it. Pass them with --weights.")
     file = WeightsFile.open(weights)

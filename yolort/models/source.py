@@ -1,6 +1,7 @@
 """From what a user names to what the compiler or an export starts from."""
 
 import copy
+from pathlib import Path
 
 import torch
 
@@ -11,8 +12,10 @@ from yolort.common.runs import newest_checkpoint
 from yolort.core.preprocessing import Resize
 from yolort.core.spec import Size
 from yolort.graph.source import Source
-from yolort.models.load import Names, load_model
+from yolort.models.load import load_model
 from yolort.models.model import Model
+from yolort.models.names import Names
+from yolort.models.onnx.source import import_onnx
 from yolort.models.reference import torch_reference
 from yolort.models.to_onnx import to_onnx
 
@@ -55,7 +58,14 @@ def load_source(
     names: Names | None,
     size: Size | None,
     resize: Resize | None,
+    family: str | None = None,
 ) -> Source:
+    if not isinstance(model, torch.nn.Module | None) and Path(model).suffix.lower() == ".onnx":
+        if weights is not None:
+            raise YolortError(f"{model}: an ONNX file has its own weights. Leave out --weights.")
+        return import_onnx(Path(model), names, size, resize, family)
+    if family is not None:
+        raise YolortError("--family is for an ONNX file. Other models describe their own input, so leave it out.")
     ready = prepare(model, weights, names, size, resize)
     head_shapes = ready.head_shapes()  # a network that does not fit its spec is refused before it is exported
     return Source(to_onnx(ready), ready.spec, head_shapes, torch_reference(ready))

@@ -1,0 +1,1 @@
+"""Importing other projects' ONNX detectors. `source.py` runs the steps in order."""

@@ -1,0 +1,154 @@
+"""Cutting a network at its last convolutions, where yolort's own decode is shown to compute what its tail does."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from yolort import _C
+from yolort.common.errors import YolortError
+from yolort.core import reference
+from yolort.core.heads import Head, HeadKind
+from yolort.core.reference.decode import logistic, predictions
+from yolort.core.settings import Settings
+from yolort.core.spec import Spec
+from yolort.models.onnx.original import Values
+from yolort.models.onnx.tables import READINGS, Reach, Reading, Table
+
+CERTAIN = 20.0  # a logit whose logistic is 1 in float32
+# A tail's constants may have been stored in fp16.
+_PIXELS, _SHARE_OF_SIZE, _SCORE = 0.02, 1e-3, 1e-4
+
+
+class Piece(NamedTuple):
+    """Some channels of a last convolution. Channel -1 stands for the constant `CERTAIN`."""
+
+    name: str
+    channels: list[int]
+
+
+@dataclass(frozen=True)
+class Cut:
+    heads: list[Head]
+    pieces: list[list[Piece]]  # of each head
+    classes: int
+    reading: Reading | None = None  # of the table; None where the file does not decode its boxes
+    drops_channels: bool = False  # those of masks or keypoints
+
+    def tensors(self, values: Values) -> list[np.ndarray]:
+        """The first image's heads, from values of the last convolutions."""
+
+        def taken(piece: Piece) -> np.ndarray:
+            tensor = values[piece.name][0, piece.channels]
+            tensor[np.less(piece.channels, 0)] = CERTAIN
+            return tensor
+
+        return [np.concatenate([taken(piece) for piece in pieces]) for pieces in self.pieces]
+
+    def decode(self, values: Values, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        spec = Spec(size, tuple(self.heads), ("",) * self.classes)
+        return reference.decode(self.tensors(values), spec, Settings(0.0))
+
+    def with_objectness_as_score(self) -> "Cut":
+        """For anchor-based heads of one class, whose class output is never trained."""
+        entries = self.heads[0].entries(1)
+        pieces = [
+            [Piece(name, [-1 if index % entries == entries - 1 else one for index, one in enumerate(channels)])]
+            for ((name, channels),) in self.pieces
+        ]
+        return replace(self, pieces=pieces)
+
+
+def whole(name: str, channels: int) -> Piece:
+    return Piece(name, list(range(channels)))
+
+
+def find_cut(table: Table, size: tuple[int, int], mask_channels: int) -> Cut | None:
+    """The heads that give this table, on random values and then on other random values."""
+    if not 0 < len(table.levels) <= _C.MAX_HEADS or table.boxes_a_cell not in range(1, _C.MAX_ANCHORS + 1):
+        return None
+    (values, rows), others = table.probe, table.random_logits(2)
+    for cut in _guesses(table, size, mask_channels):
+        if gives_table(cut, values, rows, size) and gives_table(cut, others, table.read(others), size):
+            return cut
+    return None
+
+
+def refuse_rotated(table: Table) -> None:
+    """An angle is one more channel, which moves the box's centre and also has the last column."""
+    for level in table.levels:
+        if len(level) > 2 and any(one.shape[0] == 1 and {0, table.columns - 1} <= set(one.columns) for one in level):
+            raise YolortError("gives rotated boxes (obb), and yolort's boxes are upright. Use a detection model.")
+
+
+@np.errstate(all="ignore")
+def gives_table(cut: Cut, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
+    """Whether the reference decode of these values gives the boxes and scores that the file's own tail gave."""
+    if cut.reading is None:  # YOLOX's default export only applies the logistics
+        raw = np.hstack([tensor.reshape(len(tensor), -1) for tensor in cut.tensors(values)]).T
+        raw[:, 4:] = logistic(raw[:, 4:])
+        return raw.shape == rows.shape and np.allclose(raw, rows, atol=_SCORE)
+    (boxes, scores), theirs = cut.decode(values, size), cut.reading.scores(rows, cut.classes)
+    if scores.shape != theirs.shape or not np.allclose(scores, theirs, atol=_SCORE):
+        return False
+    allowed = _PIXELS + _SHARE_OF_SIZE * abs(boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True)
+    return not (~(abs(boxes - cut.reading.boxes(rows, size)) <= allowed) & np.isfinite(boxes)).any()
+
+
+def gives_rows(cut: Cut, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
+    """Whether an end-to-end file's rows of corners, score and class are all among the decoded boxes."""
+    boxes, scores = cut.decode(values, size)
+    for *box, score, label in rows[:, :6].tolist():
+        if label not in range(cut.classes):
+            return False
+        same_score = abs(scores[:, int(label)] - score) <= _SCORE
+        if not (abs(boxes[same_score] - box).max(1, initial=0) <= _PIXELS + _SHARE_OF_SIZE * max(size)).any():
+            return False
+    return True
+
+
+def _guesses(table: Table, size: tuple[int, int], mask_channels: int) -> Iterator[Cut]:
+    levels = table.levels
+    if len({tuple(reach.shape[0] for reach in level) for level in levels}) != 1:
+        return
+    channels, anchors = [reach.shape[0] for reach in levels[0]], int(table.boxes_a_cell)
+
+    def anchor_free(head: Head, count: int) -> Cut:
+        pieces = [[whole(reach.name, reach.shape[0]) for reach in level[:count]] for level in levels]
+        return Cut([head] * len(levels), pieces, channels[count - 1], drops_channels=len(channels) > count)
+
+    if anchors == 1 and channels[:2] == [4, 1] and len(channels) == 3:
+        yield from (replace(anchor_free(Head("yolox"), 3), reading=reading) for reading in (None, *READINGS))
+    if anchors == 1 and len(channels) > 1 and channels[0] / 4 in range(1, _C.MAX_BINS + 1):
+        cut = anchor_free(Head("distances", bins=channels[0] // 4), 2)
+        yield from (replace(cut, reading=reading) for reading in READINGS)
+    entries, rest = divmod(channels[0], anchors)
+    if len(channels) == 1 and not rest and (classes := entries - 5 - mask_channels) > 0:
+        kept = [anchor * entries + entry for anchor in range(anchors) for entry in range(5 + classes)]
+        pieces = [[Piece(level[0].name, kept)] for level in levels]
+        for reading in READINGS:
+            for kind in "yolov5", "yolo":
+                if heads := _fitted_heads(table, kind, anchors, reading, size):
+                    yield Cut(heads, pieces, classes, reading, mask_channels > 0)
+
+
+@np.errstate(all="ignore")
+def _fitted_heads(table: Table, kind: HeadKind, anchors: int, reading: Reading, size: tuple[int, int]) -> list[Head]:
+    """The anchors, and the reach of a centre beyond its cell, are constants of the tail. Here they are measured."""
+    (values, rows), heads = table.probe, []
+    ends = np.cumsum([anchors * math.prod(level[0].shape[1:]) for level in table.levels])
+    for level, boxes in zip(table.levels, np.split(reading.boxes(rows, size), ends[:-1]), strict=True):
+        reach: Reach = level[0]
+        boxes = boxes.reshape(anchors, *reach.shape[1:], 4)
+        unit, doubled = (
+            predictions(values[reach.name][0], Head(kind, ((1, 1),) * anchors, scale), size) for scale in (1, 2)
+        )
+        sides = np.median((boxes[..., 2:] - boxes[..., :2]) / unit.size, (1, 2))
+        scale = 1 + np.median(((boxes[..., :2] + boxes[..., 2:]) / 2 - unit.centre) / (doubled.centre - unit.centre))
+        if not (np.isfinite(sides).all() and (sides > 0).all() and 0.5 < scale < 10):
+            return []
+        pairs = tuple((float(f"{width:.5g}"), float(f"{height:.5g}")) for width, height in sides)
+        heads.append(Head(kind, pairs, round(float(scale), 3)))
+    return heads

@@ -1,0 +1,95 @@
+"""Reading an ONNX file that may be damaged, in half precision, or have its weights beside it."""
+
+import graphlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, external_data_helper, numpy_helper
+
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.models.onnx.nodes import inputs_of, subgraphs
+
+OTHER_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
+_MOST_NODES = 25 * limits.LAYERS
+_AGAIN = "Copy or export it again."
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    """The whole model in memory, with every float as float32 and its nodes in the order in which they can run."""
+    limits.check(path.stat().st_size, limits.TENSOR_BYTES, "its size in bytes", "Check that it is a detector.")
+    content = path.read_bytes()
+    if content.startswith(b"version https://git-lfs"):
+        raise YolortError("is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.")
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError as error:
+        raise YolortError(f"is not an ONNX file, or is damaged or truncated. {_AGAIN}") from error
+    if not (model.graph.node and model.graph.input and model.graph.output and model.opset_import):
+        raise YolortError(f"holds no whole network, so it is damaged or is not an ONNX model. {_AGAIN}")
+    limits.check(len(model.graph.node), _MOST_NODES, "the number of its nodes", "Check that it is a detector.")
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model)
+        _load_weights(list(_tensors(model.graph)), path.parent)
+        _widen(model.graph)
+        _sort(model.graph)
+    except YolortError:
+        raise
+    except (ValueError, TypeError, KeyError, RuntimeError, OSError, onnx.checker.ValidationError) as error:
+        raise YolortError(f"is damaged, or its weights are ({error}). {_AGAIN}") from error
+    return model
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for inner in subgraphs(node):
+            yield from _tensors(inner)
+
+
+def _load_weights(tensors: list[TensorProto], folder: Path) -> None:
+    total = 0
+    for tensor in filter(external_data_helper.uses_external_data, tensors):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        file = folder / (name := entries.get("location", ""))
+        if Path(name).is_absolute() or not file.resolve().is_relative_to(folder.resolve()):
+            raise YolortError(f"its weights point outside its folder, to {name}. Export it with its weights beside it.")
+        if not file.is_file():
+            raise YolortError(f"its weights are in {name}, which is missing. Copy that file along with it.")
+        total += int(entries.get("length", file.stat().st_size))
+        limits.check(total, limits.TENSOR_BYTES, "the size of its weights in bytes", "Use a smaller model.")
+        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.data_location = TensorProto.DEFAULT
+    for tensor in tensors:
+        array = numpy_helper.to_array(tensor)  # fails where the data and the shape disagree
+        if tensor.data_type in OTHER_FLOATS:
+            tensor.CopyFrom(numpy_helper.from_array(array.astype(np.float32), tensor.name))
+
+
+def _widen(graph: onnx.GraphProto) -> None:
+    for node in graph.node:
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == ("Cast", "to") and attribute.i in OTHER_FLOATS:
+                attribute.i = TensorProto.FLOAT
+        for inner in subgraphs(node):
+            _widen(inner)
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """Some converters leave the nodes out of order, which ONNX Runtime accepts."""
+    nodes = list(graph.node)
+    made_by = {name: index for index, node in enumerate(nodes) for name in node.output}
+    known = {value.name for value in (*graph.input, *graph.initializer)} | set(made_by)
+    read = {name for node in nodes for name in inputs_of(node)} | {output.name for output in graph.output}
+    if missing := read - known:
+        raise ValueError(f"nothing makes the value {min(missing)!r}")
+    earlier = {i: [made_by[name] for name in inputs_of(node) if name in made_by] for i, node in enumerate(nodes)}
+    if any(other >= index for index, others in earlier.items() for other in others):
+        ordered = [nodes[index] for index in graphlib.TopologicalSorter(earlier).static_order()]
+        graph.CopyFrom(onnx.helper.make_graph(ordered, graph.name, graph.input, graph.output, graph.initializer))

@@ -1,0 +1,99 @@
+"""What a file says of itself. An edited file keeps stale metadata, so the graph has the last word."""
+
+import ast
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import TensorProto
+
+from yolort.common import limits
+from yolort.common.console import log
+from yolort.common.errors import YolortError
+from yolort.core.spec import Size, parse_size
+from yolort.models.onnx.file import OTHER_FLOATS
+
+_USUAL_SIZE = 640, 640
+_NOT_DETECTORS = {
+    "obb": "gives rotated boxes (obb), and yolort's boxes are upright",
+    "classify": "is a classifier, which gives no boxes",
+    "semantic": "is a semantic segmentation model, which gives no boxes",
+    "depth": "is a depth model, which gives no boxes",
+}
+
+
+class Metadata:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.text = {entry.key: entry.value for entry in model.metadata_props}
+        self.producer = model.producer_name
+
+    def literal(self, key: str) -> Any:
+        """ultralytics writes Python literals. None where the key is missing or holds something else."""
+        try:
+            return ast.literal_eval(self.text.get(key, "")[: limits.TEXT_BYTES])
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        names = self.literal("names")
+        if isinstance(names, dict):
+            by_number = {str(key): name for key, name in names.items()}
+            names = [by_number.get(str(number)) for number in range(len(names))]
+        return tuple(map(str, names)) if isinstance(names, list | tuple) and names and None not in names else None
+
+    @property
+    def is_ultralytics(self) -> bool:
+        """The ultralytics package, and not the YOLOv5 repository, which writes only names and stride."""
+        return "task" in self.text or self.text.get("author") == "Ultralytics"
+
+    @property
+    def keypoint_columns(self) -> int:
+        match self.literal("kpt_shape"):
+            case [int(points), int(sides)]:
+                return points * sides
+        return 0
+
+
+def refuse_other_tasks(model: onnx.ModelProto, metadata: Metadata) -> None:
+    if cause := _NOT_DETECTORS.get(metadata.text.get("task", "")):
+        raise YolortError(f"{cause}. Use a detection model.")
+    if "rfdetr_inference" in metadata.text or any(node.op_type == "GridSample" for node in model.graph.node):
+        raise YolortError("is a DETR (RT-DETR, D-FINE or RF-DETR), which yolort does not run. Use a YOLO model.")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    batch: int
+    size: tuple[int, int]
+    is_dynamic: bool
+
+
+def read_input(model: onnx.ModelProto, metadata: Metadata, size: Size | None) -> Input:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    if len(inputs) != 1:
+        names = ", ".join(value.name for value in inputs)
+        raise YolortError(f"has {len(inputs)} inputs ({names}). Export it with the image as its only input.")
+    tensor = inputs[0].type.tensor_type
+    sides = [max(side.dim_value, 0) for side in tensor.shape.dim]
+    if len(sides) != 4 or sides[1] not in (0, 3) or tensor.elem_type not in (TensorProto.FLOAT, *OTHER_FLOATS):
+        given = onnx.helper.printable_type(inputs[0].type)
+        raise YolortError(f"its input is {given}. Export it to take floats, as [batch, 3, height, width].")
+    batch, _, height, width = sides
+    limits.check(batch, limits.BATCH, "its batch size", "Export it with a batch of 1.")
+    if size is not None:
+        wanted = parse_size(size)
+        if (width or wanted[0], height or wanted[1]) != wanted:
+            raise YolortError(f"was exported for {width}x{height} only. Leave out --size, or export it at that size.")
+    elif width and height:
+        wanted = parse_size((width, height))
+    else:
+        match metadata.literal("imgsz"):
+            case [int(rows), int(columns)]:
+                wanted = parse_size((width or columns, height or rows))
+            case _:
+                wanted = parse_size((width or _USUAL_SIZE[0], height or _USUAL_SIZE[1]))
+                log.warning("This file takes any size and records none, so %dx%d is used. Or pass --size.", *wanted)
+    return Input(inputs[0].name, batch or 1, wanted, not (width and height))
