@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from yolort import Detections, Detector
+from yolort import Detections, Detector, build
 from yolort.core.frame import Frame, as_frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
@@ -108,6 +108,19 @@ def test_tiles_of_a_device_frame_are_views():
     assert tile.on_device
     assert tile.arrays[0].data_ptr() == y.data_ptr() + 20 * 300 + 40
     assert np.array_equal(tile.bgr(), frame.bgr()[20:116, 40:136])
+
+
+@pytest.mark.gpu
+def test_a_gpu_plan_finds_the_same_in_tiles_on_the_host_and_on_the_device(tiny_files, tmp_path):
+    import torch
+
+    build(tmp_path / "gpu.plan", tiny_files[0], backend="cuda", precision="fp32", batch=2)
+    random = np.random.default_rng(0)
+    y, uv = (random.integers(0, 256, shape, np.uint8) for shape in ((80, 130), (40, 65, 2)))
+    frames = Frame.nv12(y, uv), Frame.nv12(torch.from_numpy(y).cuda(), torch.from_numpy(uv).cuda())
+    with Detector(tmp_path / "gpu.plan", conf=0.05, tile=True) as detector:
+        on_host, on_device = (detector(frame).to_json() for frame in frames)
+        assert on_host == on_device != detector(frames[0], tile=False).to_json()
 
 
 def test_a_plan_keeps_its_thresholds_by_class_and_a_small_frame_needs_no_tiles(tiny_plan):

@@ -11,10 +11,9 @@ from yolort.core.frame import Frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
-TILE_SCALE = 1.5  # a tile's side, over that of the network's input
+TILE_SCALE = 1.25  # a tile's side over the input's. Larger tiles lose small objects, and smaller ones only cost time
 OVERLAP = 0.2  # the least share of a tile's side that the next tile covers too
 LARGE_SHRINK = 8  # a frame that is shrunk more than this loses its small objects
-_EDGE = 0.02  # a box that ends within this share of a tile's side from the tile's edge counts as cut
 _SAME_OBJECT = 0.5  # the IoU above which two tiles' boxes show one object, in the area that both tiles cover
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)  # the direction in which each side of a box grows
 
@@ -72,7 +71,7 @@ def detect_tiled(
 
 
 class _Merger:
-    """The boxes of all passes in the frame's pixels. The first window is the whole frame."""
+    """The boxes of all passes, in the frame's pixels. A pass is one run of the detector, on one of `windows`."""
 
     def __init__(
         self, results: Sequence[Detections], windows: Sequence[tuple[int, int, int, int]], settings: Settings
@@ -80,39 +79,43 @@ class _Merger:
         self.confidence = np.concatenate([found.confidence for found in results])
         self.class_id = np.concatenate([found.class_id for found in results])
         self.free = np.ones(len(self.confidence), bool)  # not yet part of a result
-        self._settings, self._windows = settings, np.array(windows, np.float32)
-        self._source = np.repeat(np.arange(len(results)), [len(found) for found in results])
-        self._window = window = self._windows[self._source]
-        self._xyxy = np.concatenate([found.xyxy for found in results]) + window[:, [0, 1, 0, 1]]
-        margin = _EDGE * np.tile(window[:, 2:] - window[:, :2], 2)
-        self._cut = (np.abs(self._xyxy - window) <= margin) & (window != self._windows[0])  # [boxes, 4], by side
+        self._settings = settings
+        self._pass = np.repeat(np.arange(len(results)), [len(found) for found in results])
+        self._window = np.array(windows, np.float32)[self._pass]
+        self._xyxy = np.concatenate([found.xyxy for found in results]) + self._window[:, [0, 1, 0, 1]]
 
     def take(self, row: int) -> np.ndarray:
-        """The whole box of the object that `row` shows. Other passes' boxes of that object are no longer free."""
-        box, window, cut = self._xyxy[row], self._window[row], self._cut[row]
+        """The whole box of the object that `row` shows. Other passes' boxes of that object are no longer free.
+
+        Two passes' boxes are compared only in the area that both passes cover, so that a cut does not lower their IoU.
+        """
+        parts, box, seen = [row], self._xyxy[row], self._window[row]
         self.free[row] = False
-        rivals = self.free & (self._source != self._source[row])
+        rivals = self.free & (self._pass != self._pass[row])
         if not self._settings.agnostic:
             rivals &= self.class_id == self.class_id[row]
-        others = np.flatnonzero(rivals)
-        while len(others):
-            xyxy = self._xyxy[others]
-            shared = _intersection(window, self._window[others])
-            iou = _iou(_intersection(box, shared), _intersection(xyxy, shared))
-            best = others[iou.argmax()]
+        candidates = np.flatnonzero(rivals)
+        while len(touching := candidates[_area(_intersection(box, self._xyxy[candidates])) > 0]):
+            shared = _intersection(seen, self._window[touching])
+            iou = _iou(_intersection(box, shared), _intersection(self._xyxy[touching], shared))
             if iou.max() <= _SAME_OBJECT:
-                self.free[others[_iou(box, xyxy) > self._settings.iou]] = False
                 break
-            # A side that was cut moves out to where the other pass, which sees farther that way, puts it.
-            farther = cut & (self._window[best] * _OUTWARDS > window * _OUTWARDS)
-            box = np.where(farther, np.maximum(box * _OUTWARDS, self._xyxy[best] * _OUTWARDS) * _OUTWARDS, box)
-            window, cut = np.where(farther, self._window[best], window), np.where(farther, self._cut[best], cut)
-            self.free[best] = False
-            # A pass shows an object once, so its other boxes are other objects, unless NMS says otherwise.
-            same_pass = self._source[others] == self._source[best]
-            self.free[others[same_pass & (_iou(box, xyxy) > self._settings.iou)]] = False
-            others = others[~same_pass]
+            parts.append(part := touching[iou.argmax()])
+            box, seen = self._joined(parts), _union(seen, self._window[part])
+            candidates = candidates[self._pass[candidates] != self._pass[part]]  # a pass shows an object only once
+        self.free[parts] = False
+        self.free[rivals] &= _iou(box, self._xyxy[rivals]) <= self._settings.iou  # NMS between the passes
         return box
+
+    def _joined(self, parts: list[int]) -> np.ndarray:
+        """Each side's mean, weighted by confidence. A side is cut, and left out, if another part passes that edge."""
+        xyxy = self._xyxy[parts].astype(np.float64)
+        is_cut = (xyxy * _OUTWARDS).max(0) > self._window[parts] * _OUTWARDS
+        return np.average(xyxy, axis=0, weights=self.confidence[parts, None] * ~is_cut).astype(np.float32)
+
+
+def _union(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.maximum(a * _OUTWARDS, b * _OUTWARDS) * _OUTWARDS
 
 
 def _intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
