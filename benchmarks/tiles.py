@@ -66,7 +66,7 @@ def sliced(detector: Detector, side: int) -> Find:
 
     def find(bgr: np.ndarray, conf: float) -> Detections:
         slicer = supervision.InferenceSlicer(
-            lambda part: detector(part, conf=conf).to_supervision(), slice_wh=side, overlap_wh=side // 5
+            lambda part: called(detector)(part, conf).to_supervision(), slice_wh=side, overlap_wh=side // 5
         )
         found = slicer(bgr)
         return Detections(found.xyxy, np.asarray(found.confidence), np.asarray(found.class_id))

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from support import datasets
 
 from yolort import Detections, evaluate
@@ -16,7 +14,13 @@ from yolort.evaluation.classes import match_classes
 from yolort.evaluation.scores import score
 
 
-def assert_same_figures(report, truth, results, max_det=100, by_size=True):
+def assert_same_figures(report, document, results, max_det=100, by_size=True):
+    from pycocotools.coco import COCO  # here, so that the GPU tests can be collected on a machine without it
+    from pycocotools.cocoeval import COCOeval
+
+    truth = COCO()
+    truth.dataset = document | {"info": {}}
+    truth.createIndex()
     scorer = COCOeval(truth, truth.loadRes(results), "bbox")
     scorer.params.maxDets = [max_det]
     scorer.evaluate()
@@ -61,17 +65,14 @@ def test_random_boxes(objects, detections, seed):
         # pycocotools ignores a box whose area is out of range, which is just what "difficult" asks for.
         annotations += entries(image, xyxy, category_id=class_id, area=np.where(difficult, -1, area), iscrowd=crowd)
         results += entries(image, one.xyxy, category_id=one.class_id, score=one.confidence)
-    truth = COCO()
-    truth.dataset = {
-        "info": {},
+    document = {
         "images": [{"id": image} for image in range(len(samples))],
         "categories": [{"id": k} for k in range(3)],
         "annotations": [entry | {"id": number} for number, entry in enumerate(annotations, 1)],
     }
-    truth.createIndex()
     names = "cat", "dog", "elk"
     report = score(match_classes(names, Split("val", names, samples, [])), found)
-    assert_same_figures(report, truth, results, 100 if objects < 100 else detections)
+    assert_same_figures(report, document, results, 100 if objects < 100 else detections)
     assert average_precision(samples, found).items() <= report.items()
 
 
@@ -92,6 +93,6 @@ def test_results_have_the_datasets_own_ids(data, fastest_plan, tmp_path):
         entry["image_id"] = ids[entry["image_id"]]
         if entry["image_id"] == 500:
             entry["bbox"] = [2 * value for value in entry["bbox"]]
-    labels = datasets.write(tmp_path / "set/labels.json", json.dumps(document | {"info": {}}))
+    labels = datasets.write(tmp_path / "set/labels.json", json.dumps(document))
     report = evaluate(fastest_plan, labels, results=tmp_path / "results.json")
-    assert_same_figures(report, COCO(labels), str(tmp_path / "results.json"), by_size=False)
+    assert_same_figures(report, document, str(tmp_path / "results.json"), by_size=False)

@@ -74,7 +74,7 @@ def _figure(value: float | None) -> str:
 def describe(result: dict[str, Any]) -> str:
     if "top1" in result:
         return "top-1 {top1:.3f}, top-5 {top5:.3f} on {images:,} images".format(**result)
-    rows = [*result["classes"], result | {"name": f"all ({result['images']:,} images)"}]
+    rows: list[dict[str, Any]] = [*result["classes"], result | {"name": f"all ({result['images']:,} images)"}]
     columns = _SCORES | _AT_THRESHOLDS
     cells = [(row["name"], row["boxes"], *(_figure(row[key]) for key in columns)) for row in rows]
     text = table([("class", "boxes", *columns.values()), *cells])
