@@ -137,5 +137,11 @@ def test_a_plan_keeps_its_thresholds_by_class_and_a_small_frame_needs_no_tiles(t
     assert ((large.xyxy >= 0) & (large.xyxy <= (300, 200, 300, 200))).all()
 
 
+@pytest.mark.parametrize(("size", "tile", "count"), [((320, 320), (400, 400), 84), ((640, 384), (640, 384), 49)])
+def test_only_a_small_input_gets_tiles_larger_than_itself(size, tile, count):
+    windows = tile_windows((3840, 2160), Spec(size, (), ("ant",)))
+    assert (windows[0], len(windows)) == ((0, 0, *tile), count)
+
+
 def test_shrinking_a_lot_is_more_than_eight_times():
     assert [shrinks_a_lot(size, SPEC) for size in ((512, 512), (513, 10), (10, 513))] == [False, True, True]

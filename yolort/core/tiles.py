@@ -11,8 +11,10 @@ from yolort.core.frame import Frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
-TILE_SCALE = 1.25  # a tile's side over the input's. Larger tiles lose small objects, and smaller ones only cost time
-OVERLAP = 0.2  # the least share of a tile's side that the next tile covers too
+# A tile has the size of the network's input, except that an input under 512 pixels gets tiles a quarter larger. Such
+# networks are trained on shrunken images, and find as much in the larger tiles, of which there are fewer.
+_SMALL_INPUT, _SMALL_INPUT_SCALE = 512, 1.25
+OVERLAP = 0.16  # the least share of a tile's side that the next tile covers too
 LARGE_SHRINK = 8  # a frame that is shrunk more than this loses its small objects
 _SAME_OBJECT = 0.5  # the IoU above which two tiles' boxes show one object, in the area that both tiles cover
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)  # the direction in which each side of a box grows
@@ -25,14 +27,14 @@ def shrinks_a_lot(frame_size: tuple[int, int], spec: Spec) -> bool:
 
 def tile_windows(frame_size: tuple[int, int], spec: Spec) -> list[tuple[int, int, int, int]]:
     """The left, top, right and bottom of each tile. A frame that fits in one tile has none."""
-    columns, rows = (_spans(side, fitted) for side, fitted in zip(frame_size, spec.size, strict=True))
+    scale = _SMALL_INPUT_SCALE if max(spec.size) < _SMALL_INPUT else 1
+    columns, rows = (_spans(length, round(side * scale)) for length, side in zip(frame_size, spec.size, strict=True))
     windows = [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
     return windows if len(windows) > 1 else []
 
 
-def _spans(length: int, input_side: int) -> list[tuple[int, int]]:
+def _spans(length: int, side: int) -> list[tuple[int, int]]:
     """Evenly spaced tiles along one axis. Each starts at an even pixel, where a YUV frame's chroma sample starts."""
-    side = round(input_side * TILE_SCALE)
     if length <= side + 1:
         return [(0, length)]
     count = math.ceil((length - side) / (side * (1 - OVERLAP))) + 1
