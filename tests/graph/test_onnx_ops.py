@@ -190,6 +190,7 @@ CASES |= {
         case("ConvTranspose", noise(2, 3, 2, 2), x=SMALL, dilations=[2, 1], auto_pad="NOTSET"),
     ],
     "Exp": [case("Exp")],
+    "Expand": [case("Expand", shape, x=X[:, :, :1]) for shape in ([1, 1, 3, 1], [2, 1, 1, 1, 10])],
     "Gather": [case("Gather", 1), case("Gather", [[0, -1], [2, 2]], axis=-2)],
     "MatMul": [case("MatMul", noise(10, 3)), case("MatMul", noise(2, 1, 10, 5))],
     "Neg": [case("Neg")],

@@ -42,8 +42,13 @@ class Net(GraphWriter):
         fine = self.layer(self.layer(x, 8, 3, 2), 16, 3, 2)
         coarse = self.layer(fine, 16, 3, 2)
         coarse = self.Add(coarse, block(self, coarse)) if block else coarse
-        scales = [1.0, 1, 2, 2]
-        up = self.Upsample(coarse, scales) if opset < 10 else self.Resize(coarse, np.zeros(0), scales)
+        scales = [1.0, 1.0, 2.0, 2.0]
+        if opset < 9:
+            up = self.Upsample(coarse, scales=scales)
+        elif opset < 11:
+            up = self.node("Upsample" if opset == 9 else "Resize", coarse, scales)
+        else:
+            up = self.Resize(coarse, np.zeros(0), scales)
         self.channels[coarse], self.channels[fine := self.Concat(up, fine, axis=1)] = 16, 32
         self.features = {8: fine, 16: coarse}
 

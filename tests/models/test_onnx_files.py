@@ -81,7 +81,7 @@ def test_damaged_bytes_give_only_our_errors(tmp_path):
             import_onnx(path)
     for _ in range(60):
         changed = bytearray(content)
-        changed[chance.choice([chance.randrange(5000), -chance.randrange(200)])] = chance.randrange(128)
+        changed[chance.choice([chance.randrange(5000), -chance.randrange(200)])] = chance.randrange(256)
         path.write_bytes(changed)
         with contextlib.suppress(YolortError):
             onnx.checker.check_model(import_onnx(path).graph)

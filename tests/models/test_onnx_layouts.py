@@ -8,6 +8,7 @@ import pytest
 import torch
 from models import onnx_files as files
 from models.onnx_files import HEIGHT, NAMES, ULTRALYTICS, WIDTH, Net, saved
+from PIL import Image
 
 import yolort
 from benchmarks.torch_peers import import_onnxruntime
@@ -15,11 +16,13 @@ from yolort.core import reference
 from yolort.core.installation import is_installed
 from yolort.core.plan import read_plan
 from yolort.core.settings import Settings
+from yolort.export.triton import triton_config
 from yolort.graph.in_torch.program import Program
 from yolort.graph.lowering import read_graph
 from yolort.graph.passes import tail_of, with_precision
 from yolort.graph.quantiser import Quantiser, Scheme
 from yolort.graph.support import check_supported
+from yolort.images import builtin_images
 from yolort.models.onnx.families import FAMILIES
 from yolort.models.onnx.source import import_onnx
 
@@ -184,7 +187,7 @@ def test_a_family_builds_and_verifies_at_the_default_precision(name, backend, tm
     assert "not close enough" not in caplog.text
 
 
-@pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="TensorRT for RTX is not installed")
+@pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="tensorrt_rtx is not installed")
 @pytest.mark.parametrize("name", ["11", "another grid"])
 def test_tensorrt_for_rtx_builds_attention_and_a_kept_tail(name, tmp_path):
     yolort.build(plan := tmp_path / "e.plan", saved(LAYOUTS[name].make(), tmp_path), backend="tensorrt-rtx", batch=2)
@@ -216,6 +219,22 @@ def test_openvino_keeps_the_tail_in_fp32(tmp_path):
     inside = found.xyxy[:, 2][found.xyxy[:, 2] < WIDTH]
     assert len(inside) > 10
     np.testing.assert_allclose((inside - 0.08) % 8, 4, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["11", "another grid"])
+def test_int8_and_the_commands_that_take_a_plan(name, cli, tmp_path):
+    (folder := tmp_path / "images").mkdir()
+    for number in range(8):
+        with Image.open(builtin_images()[number % 3]) as image:
+            image.resize((WIDTH, HEIGHT)).rotate(10 * number).save(folder / f"{number}.png")
+    path, plan = saved(LAYOUTS[name].make(), tmp_path), tmp_path / "e.plan"
+    record = yolort.build(plan, path, backend="cpu", precision="int8", calibration=folder, budget=100)
+    assert (record["verification"]["precision"], record["int8"]["float_layers"]) == ("int8", 0)
+    assert cli("verify", plan).code == cli("info", plan).code == 0
+    with yolort.Detector(plan) as detector:
+        assert [len(result.detections) > 0 for result in detector.stream(folder)] == [True] * 8
+    head_type = "FP32" if name == "another grid" else "FP16"
+    assert f'"head0" data_type: TYPE_{head_type}' in triton_config(read_plan(plan).info)
 
 
 def test_the_family_option_settles_it_and_is_in_the_rebuild_command(cli, tmp_path):

@@ -7,6 +7,7 @@ import onnx
 
 HOST_INPUTS = {
     "Clip": (1, 2),
+    "Expand": (1,),
     "Pad": (1, 2, 3),
     "ReduceMax": (1,),
     "ReduceMean": (1,),

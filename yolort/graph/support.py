@@ -71,7 +71,7 @@ ATTRIBUTES: dict[str, Mapping[str, Any]] = {
     "Transpose": {"perm": _ANY},
 }
 _PLAIN = "Add Clip Div GlobalAveragePool HardSwish Identity Mish Mul Relu Sigmoid Slice Softplus Squeeze Sub Tanh"
-_PLAIN += " Exp MatMul Neg PRelu Pow Sqrt Unsqueeze"
+_PLAIN += " Exp Expand MatMul Neg PRelu Pow Sqrt Unsqueeze"
 ATTRIBUTES |= {kind: {} for kind in _PLAIN.split()}
 _WINDOWED = ("AveragePool", "Conv", "ConvTranspose", "MaxPool")
 _FLOATS_ONLY = (*_WINDOWED, "MatMul", "PRelu", "Pow", "ReduceMax", "ReduceMean", "ReduceSum", "Resize")

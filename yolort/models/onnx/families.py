@@ -26,15 +26,16 @@ class Family(NamedTuple):
     postprocessing: Postprocessing
 
 
-LETTERBOX = Preprocessing(fill=114, rounding="nearest", one_ratio=True, eight_bit=True)
+_LETTERBOX = Preprocessing(fill=114, rounding="nearest", one_ratio=True, eight_bit=True)
+_EXACT_SIDES = replace(_LETTERBOX, one_ratio=False)  # ultralytics 8.4 maps boxes back by each side's own ratio
 _CORNER = Preprocessing(fill=114, placement="corner", one_ratio=True, eight_bit=True)
 _IMAGENET = replace(_CORNER, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 FAMILIES = {
-    "ultralytics": Family("letterbox", LETTERBOX, Postprocessing(0.25, 0.7, multi_label=False)),
-    "yolov5": Family("letterbox", LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
-    "yolov6": Family("letterbox", LETTERBOX, Postprocessing(0.4, 0.45, multi_label=False)),
-    "yolov7": Family("letterbox", LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
-    "yolov9": Family("letterbox", LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
+    "ultralytics": Family("letterbox", _EXACT_SIDES, Postprocessing(0.25, 0.7, multi_label=False)),
+    "yolov5": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
+    "yolov6": Family("letterbox", _LETTERBOX, Postprocessing(0.4, 0.45, multi_label=False)),
+    "yolov7": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
+    "yolov9": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
     "yolox": Family("letterbox", replace(_CORNER, color="bgr", white=255), Postprocessing(multi_label=False)),
     "yolox-legacy": Family("letterbox", _IMAGENET, Postprocessing(multi_label=False)),
     "darknet": Family("stretch", Preprocessing(eight_bit=True), Postprocessing()),
@@ -126,7 +127,7 @@ def own_postprocessing(
     """The family's, unless the file has an NMS with thresholds of its own, or needs none."""
     if nms := next(filter(is_nms, original.selecting), None):
         own = replace(usual, **_thresholds(original, nms))
-        log.info("The file's own NMS is replaced by yolort's, with conf %g and iou %g.", own.conf, own.iou)
+        log.info("The file's own NMS is replaced by yolort's, per class, with conf %g and iou %g.", own.conf, own.iou)
         return own
     takes_best = any(node.op_type == "TopK" for node in original.selecting)
     has_corners = bool(cut and cut.reading and cut.reading.corners)

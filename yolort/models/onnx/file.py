@@ -33,6 +33,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise YolortError(f"holds no whole network, so it is damaged or is not an ONNX model. {_AGAIN}")
     limits.check(len(model.graph.node), _MOST_NODES, "the number of its nodes", "Check that it is a detector.")
     try:
+        _check_text(model.graph)
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         _load_weights(list(_tensors(model.graph)), path.parent)
@@ -70,6 +71,14 @@ def _load_weights(tensors: list[TensorProto], folder: Path) -> None:
         array = numpy_helper.to_array(tensor)  # fails where the data and the shape disagree
         if tensor.data_type in OTHER_FLOATS:
             tensor.CopyFrom(numpy_helper.from_array(array.astype(np.float32), tensor.name))
+
+
+def _check_text(graph: onnx.GraphProto) -> None:
+    """protobuf gives bytes for a name that is not UTF-8."""
+    for node in graph.node:
+        names = node.op_type, node.domain, node.doc_string, *node.input, *node.output, *(a.name for a in node.attribute)
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("a node's text is not UTF-8")
 
 
 def _widen(graph: onnx.GraphProto) -> None:

@@ -40,6 +40,8 @@ def _fold_into_convolution(plain: Plain, convolution: NodeProto, node: NodeProto
     """A batch norm, or a sum or product with one number a channel, becomes the convolution that it follows."""
     weight = plain.constants[convolution.input[1]]
     others = [plain.constants[name].astype(np.float64) for name in node.input if name in plain.constants]
+    if not others:
+        return
     if node.op_type == "BatchNormalization" and len(others) == 4:
         scale = others[0] / np.sqrt(others[3] + attributes(node).get("epsilon", 1e-5))
         shift = others[1] - others[2] * scale

@@ -68,7 +68,7 @@ def _resize(a: Attributes, x: np.ndarray, *rest: Any) -> Any:
     """Nearest neighbours; and before opset 11, where it was also called Upsample, linear interpolation too."""
     if a["opset"] < 11:
         a = {**a, "coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
-        rest = None, rest[0] if rest else np.array(a["scales"])
+        rest = None, rest[-1] if rest else np.array(a["scales"])
     elif a.get("mode", b"nearest") != b"nearest" or "axes" in a:
         return NotImplemented
     transform = a.get("coordinate_transformation_mode", b"half_pixel")

@@ -16,6 +16,7 @@ from yolort.models.onnx.operators import OPERATORS
 
 Values: TypeAlias = Mapping[str, np.ndarray]
 _PRODUCTS = "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"
+_OPERANDS = {"Shape": 0, "Size": 0, "CastLike": 1}  # the inputs whose values count, and not only their shape or type
 
 
 class CannotRun(YolortError):
@@ -48,7 +49,8 @@ class Original:
         self.selecting: list[NodeProto] = []
         self._pixels, selected = {image}, set[str]()
         for node in self.nodes:
-            reads_pixels = not self._pixels.isdisjoint(inputs_of(node)) and node.op_type not in ("Shape", "Size")
+            operands = inputs_of(node)[: _OPERANDS.get(node.op_type)]
+            reads_pixels = not self._pixels.isdisjoint(operands)
             if not selected.isdisjoint(inputs_of(node)) or (reads_pixels and selects(node)):
                 self.selecting.append(node)
                 selected.update(filter(None, node.output))

@@ -56,7 +56,7 @@ class Plain:
         inputs: list[Any] = [self.alias(name) for name in node.input]
         x = next(name for name in inputs if name in self._batch_axes)
         before, after, batch_axis = self.shapes[x], self.shapes[output], self._batch_axes[x]
-        if kind in ("Identity", "Dropout") or (kind == "Cast" and self._types[x] == self._types[output]):
+        if kind in ("Identity", "Dropout") or (kind in ("Cast", "CastLike") and self._types[x] == self._types[output]):
             self._aliases[output] = x
             return
         batch_axis = batch_axis if len(before) == len(after) else 0
@@ -69,6 +69,8 @@ class Plain:
         elif kind == "Split":
             axis = a.get("axis", 0) % len(before)
             inputs, a = [x, [self.shapes[name][axis] for name in node.output]], {"axis": axis}
+        elif kind == "Expand" and len(before) == len(after):
+            inputs = [x, np.where(np.equal(before, after), 1, after)]
         elif kind == "Slice":
             inputs, a = [x, *self._slice(a, inputs, len(before))], {}
         elif kind == "Concat":
