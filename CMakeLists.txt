@@ -6,8 +6,9 @@ set(YOLORT_TENSORRT AUTO CACHE STRING "Build the TensorRT plugins: AUTO, ON or O
 
 include(cmake/Host.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Network.cmake)
 
-pybind11_add_module(_C NO_EXTRAS python/module.cpp ${YOLORT_CPU_SOURCES})
+pybind11_add_module(_C NO_EXTRAS python/module.cpp python/bind_network.cpp ${YOLORT_CPU_SOURCES})
 target_link_libraries(_C PRIVATE yolort_common Threads::Threads)
 install(TARGETS _C DESTINATION yolort)
 # A checkout refuses a module that was compiled from other sources than its own.
@@ -40,3 +41,5 @@ if(YOLORT_TENSORRT AND TARGET yolort_cuda AND TENSORRT_INCLUDE_DIR)
 elseif(YOLORT_TENSORRT STREQUAL "ON")
   message(FATAL_ERROR "The plugins need nvcc and NvInferRuntime.h. Install TensorRT's headers or set TENSORRT_ROOT.")
 endif()
+
+yolort_add_network(_C)  # last, for the order of linking

@@ -7,6 +7,9 @@
 #endif
 
 namespace yolort::python {
+
+void bind_network(py::module_& module);
+
 namespace {
 
 struct Cpu {
@@ -60,6 +63,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("region_loss_workspace", &region_loss_workspace);
   bind_augment(module);
   bind_layouts(module);
+  bind_network(module);
 #ifdef YOLORT_CUDA_VERSION
   Cuda<true>::bind(module);
   module.attr("CUDA_VERSION") = YOLORT_CUDA_VERSION;

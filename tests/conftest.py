@@ -46,6 +46,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_kernels_win():
+    """So that no test depends on a timing. tests/backends/test_cpu_executors.py covers the choice, and OpenVINO."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("yolort.backends.cpu.milliseconds", lambda networks: [1.0, 2.0])
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public test data."""

@@ -20,6 +20,9 @@ RECORD_WORDS: int
 SETTINGS_WORDS: int
 GEOMETRY_WORDS: int
 INTERLEAVED_CHANNELS: int
+CHANNEL_BLOCK: int
+ARENA: int
+IMAGE: int
 MAX_HEADS: int
 MAX_ANCHORS: int
 MAX_BINS: int
@@ -110,6 +113,31 @@ class Cuda(_Kernels):
         /,
     ) -> None: ...
 
+class Network:
+    """See csrc/include/yolort/network.h. `weights` are the bytes that the operations' filters point into."""
+
+    element_bytes: int
+    methods: list[str]
+    def __init__(
+        self,
+        operations: list[dict[str, Any]],
+        weights: bytes,
+        arena: int,
+        image: int,
+        heads: list[int],
+        instruction_set: str,
+        sixteen_bit: bool,
+        threads: int,
+        /,
+    ) -> None: ...
+
+class Runner:
+    def __init__(self, network: Network, threads: int, /) -> None: ...
+    def run(
+        self, image: np.ndarray, heads: Sequence[np.ndarray], arena: np.ndarray | None = None, timed: bool = False
+    ) -> list[float]: ...
+
+def instruction_sets() -> list[str]: ...
 def to_bgr(frame: _Frame, /) -> np.ndarray: ...
 def placement(
     frame_width: int, frame_height: int, width: int, height: int, fields: _Fields, /

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from yolort.backends.table import open_engine
 from yolort.common.errors import YolortError
+from yolort.common.extras import explaining_missing_packages
 from yolort.common.files import StrPath
 from yolort.core.cuda_threads import callers_cuda
 from yolort.core.detections import Detections
@@ -271,7 +272,8 @@ class Detector:
         Args:
             truths: [n, 5]: class id, then left, top, right and bottom in the frame's pixels.
         """
-        from yolort.ops.region_loss import frame_loss
+        with explaining_missing_packages("Detector.loss"):
+            from yolort.ops.region_loss import frame_loss
 
         (trace,) = self.engine.trace(frames := self._frames(frame, options), self._settings)
         return frame_loss(trace.heads, frames[0].size, truths, self.spec, config)

@@ -18,8 +18,6 @@ from yolort.graph.quantiser import Quantiser, Scheme
 from yolort.images import builtin_images
 from yolort.models.to_onnx import to_onnx
 
-pytestmark = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
-
 
 @pytest.fixture(scope="module")
 def pictures(tmp_path_factory):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import yolort
 from yolort import Detector, YolortError
 from yolort.backends import host_engine as cpu
 from yolort.core import threads as hardware
+from yolort.core.plan import read_plan
 from yolort.images import builtin_images
 
 PICTURES = builtin_images()
@@ -58,11 +60,30 @@ def test_a_thread_count_that_is_none(threads, tiny_plan):
 
 
 def test_one_thread_is_what_openvino_gets(tiny_plan):
-    with Detector(tiny_plan, threads=1) as detector:
-        compiled = detector.engine._idle.get()._run.func.__self__.get_compiled_model()
+    with Detector(replace(read_plan(tiny_plan), program=None), threads=1) as detector:
+        compiled = detector.engine._idle.get()._run.args[0][0].get_compiled_model()
         assert (compiled.get_property("INFERENCE_NUM_THREADS"), detector.engine.lanes) == (1, 1)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_kernels_start_no_more_threads_than_asked_and_sleep_between_frames(threads, tiny_plan):
+    code = """import pathlib, sys, time, numpy, yolort
+def tasks(): return set(pathlib.Path("/proc/self/task").iterdir())
+opened, before = yolort.Detector, tasks()
+detector = opened(sys.argv[1], threads=int(sys.argv[2]))
+detector(numpy.zeros((9, 9, 3), "uint8"))
+while any("(running)" in (task / "status").read_text() for task in tasks() - before): time.sleep(0.01)
+print(len(tasks() - before), *sorted({"openvino", "onnx", "torch"} & set(sys.modules)))"""
+    printed = subprocess.check_output([sys.executable, "-c", code, tiny_plan, str(threads)], text=True, timeout=60)
+    assert printed.split() == [str(threads - 1)]
+
+
+@pytest.fixture(params=[[1.0, 2.0], [2.0, 1.0]], ids=["own kernels", "OpenVINO"])
+def each_executor(request, monkeypatch):
+    monkeypatch.setattr("yolort.backends.cpu.milliseconds", lambda networks: request.param)
+
+
+@pytest.mark.usefixtures("each_executor")
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_forked_worker_uses_its_parents_detector_or_opens_its_own(batch, tiny_files, tmp_path):
     yolort.build(plan := tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32", batch=batch)
@@ -74,12 +95,14 @@ def test_a_forked_worker_uses_its_parents_detector_or_opens_its_own(batch, tiny_
                 assert_same_boxes(one, other)
 
 
-def test_a_fork_that_ends_by_itself_does_not_hang(tiny_plan):
+@pytest.mark.usefixtures("each_executor")
+def test_a_fork_that_ends_by_itself_does_not_hang(tiny_files, tmp_path):
+    yolort.build(plan := tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32")
     code = """import os, sys, numpy, yolort
 detector, frames = yolort.Detector(sys.argv[1]), numpy.zeros((3, 9, 9, 3), "uint8")
 detector(frames)
 print(len(detector(frames)) if not os.fork() else os.wait()[1])"""
-    assert subprocess.check_output([sys.executable, "-c", code, tiny_plan], text=True, timeout=60).split() == ["3", "0"]
+    assert subprocess.check_output([sys.executable, "-c", code, plan], text=True, timeout=60).split() == ["3", "0"]
 
 
 def test_closing_during_a_batch_call_is_a_yolort_error(tiny_plan, monkeypatch):

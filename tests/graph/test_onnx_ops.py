@@ -215,6 +215,8 @@ class NoCopies(TorchDispatchMode):
     """Fails on whatever a CUDA graph could not capture. Reading a value of the "meta" device fails by itself."""
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is torch.ops.aten._convolution.default:  # torch 2.11 has no "meta" kernel for it
+            function, arguments = torch.ops.aten.convolution.default, arguments[:9]
         result = function(*arguments, **(options or {}))
         tensors = [value for value in tree_leaves((arguments, options, result)) if isinstance(value, torch.Tensor)]
         is_arithmetic = function.overloadpacket.__name__ in ("add", "div", "mul", "sub")

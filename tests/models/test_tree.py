@@ -41,7 +41,6 @@ softmax=1
 tree=data/my.tree
 """
 PICTURE = builtin_images()[0]
-needs_openvino = pytest.mark.skipif(not is_installed("openvino"), reason="OpenVINO is not installed")
 
 
 @pytest.fixture
@@ -99,7 +98,6 @@ def test_a_tree_survives_export(cfg, tmp_path):
     assert (tmp_path / "out/m.tree").read_text() == NUMBERED
 
 
-@needs_openvino
 def test_a_detector_with_a_tree(cfg, tmp_path):
     yolort.build(tmp_path / "e.plan", cfg, backend="cpu", precision="fp32")
     with Detector(tmp_path / "e.plan", iou=1.0) as detector:
@@ -123,7 +121,6 @@ def yolo9000(data):
     return seeded_yolo9000(data / "darknet-cfg", size=96)
 
 
-@needs_openvino
 def test_yolo9000_agrees_with_the_reference(yolo9000, data, tmp_path):
     folder, spec = data / "darknet-cfg", yolo9000.spec
     cfg = export_darknet(yolo9000, tmp_path / "m.cfg")[0]

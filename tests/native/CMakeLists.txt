@@ -2,6 +2,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(yolort_tests LANGUAGES CXX)
 include(../../cmake/Host.cmake)
+include(../../cmake/Network.cmake)
 
 set_source_files_properties(${YOLORT_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
 add_library(emulated OBJECT emulator/emulator.cpp ${YOLORT_CUDA_SOURCES})
@@ -22,8 +23,9 @@ endif()
 
 # The module again, with only the CPU twins, under AddressSanitizer and UndefinedBehaviorSanitizer.
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-pybind11_add_module(_C NO_EXTRAS ../../python/module.cpp ${YOLORT_CPU_SOURCES} ${common_sources})
+pybind11_add_module(_C NO_EXTRAS ../../python/module.cpp ../../python/bind_network.cpp ${YOLORT_CPU_SOURCES} ${common_sources})
 target_include_directories(_C PRIVATE $<TARGET_PROPERTY:yolort_common,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_options(_C PRIVATE -O1 -g1 ${sanitizers})
+yolort_add_network(_C -O1 -g1 ${sanitizers} -DYOLORT_UNROLL=)  # unrolled and instrumented, it takes minutes to compile
 target_link_options(_C PRIVATE ${sanitizers})
 set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY sanitised)

@@ -24,7 +24,8 @@ sys.exit(pytest.main(sys.argv[2:]))
 """
 
 
-def test_the_cpu_kernels_under_asan_and_ubsan():
+@pytest.mark.parametrize("tests", ["tests/ops", "tests/backends/test_cpu_kernels.py"])
+def test_the_cpu_kernels_under_asan_and_ubsan(tests):
     names = ["libasan.so", "libstdc++.so"]
     libraries = [subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip() for name in names]
     if libraries[0] == names[0]:
@@ -33,7 +34,7 @@ def test_the_cpu_kernels_under_asan_and_ubsan():
     assert b"__asan_report" in module.read_bytes()
     cases = "(cpu or test_arguments) and not (compile or opcheck)"
     done = subprocess.run(
-        [sys.executable, "-c", RUN_SANITISED, module, "-qs", "-p", "no:cacheprovider", "tests/ops", "-k", cases],
+        [sys.executable, "-c", RUN_SANITISED, module, "-qs", "-p", "no:cacheprovider", tests, "-k", cases],
         cwd=ROOT,
         env=os.environ | {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0", "PYTEST_ADDOPTS": ""},
         capture_output=True,

@@ -6,6 +6,7 @@ from support.cases import TREE, TREE_NAMES
 from support.models import assert_same_boxes
 
 import yolort
+from yolort import _C
 from yolort.compiler.verify import verify
 from yolort.models.checkpoint import read_checkpoint
 
@@ -23,6 +24,12 @@ def assert_finds_its_boxes(plan):
 def test_a_format_1_plan():
     assert_finds_its_boxes(HERE / "format-1.plan")
     assert verify(HERE / "format-1.plan")["agreeing"] == 150
+
+
+def test_a_format_2_plan():
+    report = verify(HERE / "format-2.plan")
+    assert (report["agreeing"], len(report["outputs"])) == (150, 4)
+    assert report["executor"].startswith("yolort" if _C.instruction_sets() else "OpenVINO")
 
 
 def test_a_format_1_checkpoint(tmp_path):

@@ -12,7 +12,6 @@ def detector(tiny_plan):
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
     """Forty frames of H.264 with B-frames, and AAC sound."""
-    pytest.importorskip("av")
     from video.clips import moving, write_clip
 
     return write_clip(tmp_path_factory.mktemp("clip") / "clip.mp4", moving(40), audio="aac", movflags="faststart")

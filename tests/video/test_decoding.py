@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,8 +14,6 @@ from video.clips import difference, moving, read_clip, until_error, write_clip
 
 from yolort import Detector
 from yolort.images import read_rgb
-
-av = pytest.importorskip("av")
 
 BARS = np.repeat(np.array([[(30, 30, 220), (30, 220, 30), (220, 30, 30), (240, 240, 240)]] * 32, np.uint8), 32, 1)
 

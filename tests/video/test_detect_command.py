@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -19,8 +20,6 @@ from video.clips import difference, moving, read_clip, wait_for, write_clip
 
 from yolort.drawing.boxes import draw
 from yolort.images import builtin_images, read_rgb
-
-av = pytest.importorskip("av")
 
 
 @pytest.fixture

@@ -4,12 +4,11 @@ import itertools
 import shutil
 import subprocess
 
+import av
 import numpy as np
 import pytest
 from video.clips import moving, read_clip, until_error, write_clip
 from video.servers import files_in, self_signed, send, serving
-
-av = pytest.importorskip("av")
 
 
 def write_hls(folder, name="a", size=(96, 64), audio=None, **options):

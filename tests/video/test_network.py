@@ -12,6 +12,7 @@ import time
 import traceback
 from collections import defaultdict
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -21,8 +22,6 @@ from video.servers import self_signed, send, send_chunked, send_range, serving
 from benchmarks.cameras import LOOP, Camera, find_mediamtx, number_of, rtsp_server, write_numbered
 from yolort import YolortError
 from yolort.images import read_rgb
-
-av = pytest.importorskip("av")
 
 SECRET = "hunter2"
 

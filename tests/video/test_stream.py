@@ -9,6 +9,7 @@ import threading
 import time
 from collections import defaultdict
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -20,8 +21,6 @@ from yolort.video.pipeline import Pipeline
 from yolort.video.read import Reading
 from yolort.video.sources import find_sources
 from yolort.video.stream import Stream
-
-av = pytest.importorskip("av")
 
 
 @pytest.mark.parametrize(("name", "length"), [("car-detection.mp4", 377), ("one-by-one-person-detection.mp4", 1394)])

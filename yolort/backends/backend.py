@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from yolort.core.devices import Device, Obstacle
 from yolort.core.driver import Gpu
 from yolort.core.interfaces import Engine
-from yolort.core.plan import PRECISIONS, Plan, PlanInfo
+from yolort.core.plan import Plan, PlanInfo
 
 if TYPE_CHECKING:
     import onnx
@@ -18,7 +18,7 @@ class Backend(abc.ABC):
     title: str
     other_names: tuple[str, ...] = ()  # for --backend, to ask for this row among several of one name
     on_gpu = True
-    precisions: tuple[str, ...] = PRECISIONS
+    precisions: tuple[str, ...] = ("fp32", "fp16", "bf16", "int8")
     symmetric_int8 = True  # activations are int8 about zero, not uint8 with a zero point
     largest_int8_weight = 127
     compiles_quickly = False  # so that int8's candidates can be compiled and not only simulated
@@ -40,6 +40,10 @@ class Backend(abc.ABC):
 
     def owns(self, info: PlanInfo) -> bool:
         return info.backend == self.name
+
+    def executor(self, plan: Plan) -> str:
+        """What would run the plan's network on this machine."""
+        return self.title
 
     def why_not_run(self, info: PlanInfo, gpu: Gpu) -> str | None:
         """Why one plan does not fit a GPU, as far as can be told without loading it."""

@@ -85,6 +85,10 @@ def _place(plan: Plan, device: DeviceName) -> tuple[Gpu | None, str | None]:
     return next(((gpu, None) for gpu in gpus if not reasons[gpu]), (None, reasons[gpus[0]]))
 
 
+def executor_of(plan: Plan) -> str:
+    return _backend_of(plan).executor(plan)
+
+
 def why_it_cannot_run(plan: Plan, device: DeviceName = None) -> str | None:
     """What this machine lacks for a plan, as far as can be told without loading it."""
     return _place(plan, device)[1]

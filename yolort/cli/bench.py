@@ -31,9 +31,11 @@ def command(
         loaded = time.perf_counter() - start
         result = bench(detector, frame, seconds)
         result.update(load_to_first_boxes_s=loaded, backend=detector.info.backend, precision=detector.engine.precision)
+        result["executor"] = detector.engine.executor
     latency = result["latency_ms"]
     rows = [
         ("plan", f"{plan} ({result['backend']}, {result['precision']})"),
+        ("network runs on", result["executor"]),
         ("frame", "{}x{}, {} detections".format(*frame.size, result["detections"])),
         ("frame to boxes", "p50 {p50:.2f} ms, p90 {p90:.2f} ms, p99 {p99:.2f} ms, of {runs} runs".format(**latency)),
         *((f"  {stage}", f"{ms:.3f} ms") for stage, ms in result["stages_ms"].items()),

@@ -27,7 +27,8 @@ def command(
     names: NamesOption = None,
     backend: Annotated[str, typer.Option(help="auto, cpu, cuda, tensorrt or tensorrt-rtx.")] = "auto",
     precision: Annotated[
-        str | None, typer.Option(help="fp32, fp16, bf16 or int8.", show_default="the fastest float type that verifies")
+        str | None,
+        typer.Option(help="fp32, fp16, bf16, int16 or int8.", show_default="the fastest but int8 that verifies"),
     ] = None,
     size: SizeOption = None,
     batch: Annotated[int, typer.Option(help="The most frames that run together.")] = 1,

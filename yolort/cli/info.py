@@ -9,7 +9,7 @@ from yolort.common.errors import YolortError
 
 def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     """Say what a plan holds, what it was built for, and whether it runs here."""
-    from yolort.backends.table import why_it_cannot_run
+    from yolort.backends.table import executor_of, why_it_cannot_run
     from yolort.compiler.record import describe_int8, describe_verification
     from yolort.core.plan import read_plan, read_record
 
@@ -26,6 +26,7 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     heads = zip(spec.heads, info.head_shapes, strict=True)
     rows = [
         ("backend", info.backend + (", with decode and NMS in the engine" if info.plugins else "")),
+        ("network runs on", executor := executor_of(loaded)),
         ("precision", info.precision),
         ("built for", " ".join(value for key, value in info.built_for.items() if key != "capability")),
         ("built", info.built),
@@ -40,4 +41,4 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
         ("runs here", f"no: {obstacle}" if obstacle else "yes"),
         ("rebuild", info.command),
     ]
-    report(json_file, info.to_json() | record | {"cannot_run_here": obstacle}, table(rows))
+    report(json_file, info.to_json() | record | {"executor": executor, "cannot_run_here": obstacle}, table(rows))

@@ -12,7 +12,7 @@ import numpy as np
 from yolort.compiler.expectation import FIRST_CLASS, PARTS, Sample
 
 # Each precision's rounding, as a share of bf16's. fp32's is 2^-16, but there the order of the sums counts for more.
-ROUNDING = {"bf16": 1.0, "fp16": 2.0**-3, "fp32": 2.0**-8}
+ROUNDING = {"bf16": 1.0, "int16": 0.5, "fp16": 2.0**-3, "fp32": 2.0**-8}
 # Honest engines reach about 2 times the expected error in their worst channel, and 1.4 times over a whole part.
 MOST_IN_A_CHANNEL, MOST_IN_A_PART = 4.0, 2.5
 MOST_BIAS = 6.0  # times the mean that rounding gives a typical channel of the part

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -52,7 +53,7 @@ def build(
     Args:
         model: an ONNX file, a `Model`, or whatever `load_model` takes. With neither it nor `weights`, the newest run.
         backend: "auto", "cpu", "cuda", "tensorrt", or "tensorrt-rtx" for TensorRT for RTX in particular.
-        precision: "fp32", "fp16", "bf16" or "int8". By default the fastest float type that passes verification.
+        precision: "fp32", "fp16", "bf16", "int16" or "int8". By default the fastest but int8 that passes verification.
         batch: the most frames that run together. A call may still pass any number.
         family: for an ONNX file that does not show it, whose preprocessing and thresholds to use. See docs/onnx.md.
         max_det: the ceiling on detections a frame, for GPU plans.
@@ -109,15 +110,15 @@ def build(
     try:
         # int8 is measured against the float engine, so that one is verified first.
         floats = precisions if calibration is None else choose_precisions(None, choice.backend)
-        for attempt in floats:
+        for attempt, following in itertools.zip_longest(floats, floats[1:]):
             built = choice.backend.compile(path, source.graph, replace(info, precision=attempt), choice.gpu)
             try:
                 record["verification"] = verified(built)
                 break
             except VerificationError as error:
-                if error.stage != "network" or attempt == floats[-1]:
+                if error.stage != "network" or not following or built.info.precision == "fp32":
                     raise
-                log.warning("The %s engine is not close enough to the model. Trying %s.", attempt, floats[-1])
+                log.warning("The %s engine is not close enough to the model. Trying %s.", attempt, following)
         if calibration is not None:
             from yolort.compiler.int8 import build_int8
 

@@ -5,8 +5,6 @@ import platform
 import re
 from pathlib import Path
 
-import filelock
-
 import yolort
 from yolort.backends.table import choose_backend
 from yolort.common.console import log
@@ -37,6 +35,8 @@ def plan_for(model: str | Path, device: DeviceName = None) -> Path:
     plan = cache_dir() / "plans" / f"{key}.plan"
     if _is_whole(plan):
         return plan
+    import filelock  # it is slow to import
+
     with writing(plan):
         plan.parent.mkdir(parents=True, exist_ok=True)
         (lock := filelock.FileLock(plan.with_suffix(".lock"))).acquire()

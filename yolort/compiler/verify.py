@@ -38,6 +38,7 @@ class Tolerance(NamedTuple):
 TOLERANCES = {
     "fp32": Tolerance(2e-3, 0.005, 1.0),
     "fp16": Tolerance(0.02, 0.03, 0.95),
+    "int16": Tolerance(0.04, 0.05, 0.95),
     "bf16": Tolerance(0.08, 0.10, 0.90),
     "int8": Tolerance(0.25, 0.25, 0.75),  # its accuracy is held to a budget of its own
 }

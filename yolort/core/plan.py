@@ -13,7 +13,7 @@ from yolort.common.files import StrPath, atomic_together, compact_json, read_tex
 from yolort.core.spec import Spec
 
 FORMAT = 2
-PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+PRECISIONS = ("fp32", "fp16", "bf16", "int16", "int8")
 
 _MAGIC = b"\x89yolort\n"
 _DIGEST_BYTES = 32

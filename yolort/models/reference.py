@@ -24,7 +24,8 @@ class _Rounded(TorchFunctionMode):
         if not isinstance(value, Tensor) or not value.is_floating_point():
             return value
         scale = self._rounding.next_scale()
-        return (value * scale).bfloat16().float().div_(scale)
+        scaled = value * scale
+        return scaled.copy_(scaled.bfloat16()).div_(scale)
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function not in (functional.conv2d, functional.conv_transpose2d, functional.linear, torch.matmul):

@@ -50,7 +50,7 @@ class LossConfig:
 
     def packed(self, seen: int) -> list[float]:
         """In the order of `_C.LOSS_PARAMS`."""
-        values = vars(self) | {
+        values = {name: getattr(self, name) for name in _DEFAULTS} | {  # torch 2.11 cannot compile `vars(self) |`
             "prior_weight": PRIOR_WEIGHT if seen < self.prior_images else 0,
             "xy_bce": self.box == "bce",
             "ciou": self.box == "ciou",

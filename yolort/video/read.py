@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from yolort.common.errors import YolortError
+from yolort.common.extras import install_command
 from yolort.core.frame import Frame, as_frame
 from yolort.core.preprocessing import Color
 from yolort.core.threads import usable_cores
@@ -114,7 +115,7 @@ def _own_copy(frame: Frame) -> Frame:
 
 
 def _check_av() -> None:
-    remedy = "Run: pip install 'av>=18.1.1,<19'"
+    remedy = f"Run: {install_command('video')}"
     try:
         import av
     except ImportError as error:

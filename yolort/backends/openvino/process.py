@@ -7,10 +7,10 @@ import contextlib
 import json
 import math
 import mmap
-import os
 import signal
 import subprocess
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -73,7 +73,7 @@ def open_network(plan: Plan, threads: int) -> HostNetwork:
     info, (width, height) = plan.info, plan.info.spec.size
     shapes = [(1, 3, height, width), *((1, *shape) for shape in info.head_shapes)]
     start = 4 * sum(map(math.prod, shapes))
-    with os.fdopen(os.memfd_create("yolort"), "r+b") as file:
+    with tempfile.TemporaryFile() as file:
         file.seek(start)
         file.write(plan.payload)
         file.flush()

@@ -1,0 +1,25 @@
+# Adds the CPU's network executor to a Python module. Its kernels are one source, compiled for each instruction set.
+file(GLOB YOLORT_NETWORK_SOURCES CONFIGURE_DEPENDS "${YOLORT_ROOT}/csrc/network/*.cpp")
+
+function(yolort_add_network module)
+  target_sources(${module} PRIVATE ${YOLORT_NETWORK_SOURCES})
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mavx512bf16 YOLORT_COMPILER_HAS_BF16)
+  if(NOT YOLORT_COMPILER_HAS_BF16)  # another processor, or a compiler from before 2020: OpenVINO runs every network
+    return()
+  endif()
+  set(avx2 -mavx2 -mfma)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_bf16 ${avx512} -mavx512vnni -mavx512bf16)
+  # They come last and from the least up. Of an inline function that several objects hold, the linker keeps the first.
+  foreach(set avx2 avx512 avx512_bf16)
+    set(target ${module}_${set})
+    add_library(${target} STATIC "${YOLORT_ROOT}/csrc/network/kernels/layers.cpp")
+    target_include_directories(${target} PRIVATE $<TARGET_PROPERTY:yolort_common,INTERFACE_INCLUDE_DIRECTORIES>)
+    target_compile_definitions(${target} PRIVATE YOLORT_INSTRUCTION_SET=${set})
+    # GCC 12 warns of the undefined vectors in its own intrinsics.
+    target_compile_options(${target} PRIVATE ${${set}} -Wno-maybe-uninitialized -Wno-uninitialized -Wno-ignored-attributes ${ARGN})
+    target_link_libraries(${module} PRIVATE ${target})
+  endforeach()
+  target_compile_definitions(${module} PRIVATE YOLORT_NETWORK_KERNELS)
+endfunction()

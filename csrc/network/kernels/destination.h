@@ -1,0 +1,65 @@
+// The usual end of a convolution, done while its sums are still in registers: activation, residual and store. The
+// stores then drain during the next sums. epilogue.h does every other end.
+#pragma once
+
+#include "network/kernels/activations.h"
+
+namespace yolort::network::YOLORT_INSTRUCTION_SET {
+
+template <class Element>
+struct Destination {
+  Element* output = nullptr;  // null where there is none
+  int64_t pitch = 0;
+  const Element* residual = nullptr;
+  int64_t residual_pitch = 0;
+  Step step = {};
+
+  // Each of these is compiled into every microkernel, so they are few.
+  static bool has(Activation activation) {
+    return activation == Activation::kLinear || activation == Activation::kLeaky || activation == Activation::kSwish;
+  }
+
+  Destination from(int64_t pixel, int channel) const {
+    if (!output) return {};
+    return {output + pixel * pitch + channel, pitch, residual ? residual + pixel * residual_pitch + channel : nullptr,
+            residual_pitch, step};
+  }
+
+  // `values` are the first channels of `kPixels` neighbouring pixels, of which the first `count` exist.
+  template <int kPixels, int kVectors>
+  YOLORT_ALWAYS_INLINE void finish(Vector (&values)[kPixels][kVectors], int count = kPixels) const {
+    if (step.activation == Activation::kLeaky) {
+      each(values, [slope = splat(step.slope)](Vector x) { return leaky(x, slope); });
+    } else if (step.activation == Activation::kSwish) {
+      each(values, [](Vector x) { return swish<std::is_same_v<Element, float>>(x); });
+    }
+    if (const Element* from = residual) {
+      YOLORT_UNROLL
+      for (int pixel = 0; pixel < kPixels; ++pixel, from += residual_pitch) {
+        if (pixel >= count) break;
+        YOLORT_UNROLL
+        for (int v = 0; v < kVectors; ++v) values[pixel][v] += load(from + v * kLanes);
+      }
+    }
+    Element* to = output;
+    YOLORT_UNROLL
+    for (int pixel = 0; pixel < kPixels; ++pixel, to += pitch) {
+      if (pixel >= count) break;
+      YOLORT_UNROLL
+      for (int v = 0; v + 1 < kVectors; v += 2) store(to + v * kLanes, values[pixel][v], values[pixel][v + 1]);
+      if constexpr (kVectors % 2) store(to + (kVectors - 1) * kLanes, values[pixel][kVectors - 1]);
+    }
+  }
+
+ private:
+  template <int kPixels, int kVectors, class Activate>
+  static YOLORT_ALWAYS_INLINE void each(Vector (&values)[kPixels][kVectors], Activate activate) {
+    YOLORT_UNROLL
+    for (int pixel = 0; pixel < kPixels; ++pixel) {
+      YOLORT_UNROLL
+      for (int v = 0; v < kVectors; ++v) values[pixel][v] = activate(values[pixel][v]);
+    }
+  }
+};
+
+}  // namespace yolort::network::YOLORT_INSTRUCTION_SET

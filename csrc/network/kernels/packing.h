@@ -1,0 +1,78 @@
+// Weights in the order in which the microkernel reads them.
+#pragma once
+
+#include "network/kernels/microkernel.h"
+
+namespace yolort::network::YOLORT_INSTRUCTION_SET {
+
+// A layer's output channels, padded, and shared out evenly among as few panels as hold them.
+class Panels {
+ public:
+  explicit Panels(int channels)
+      : blocks_(padded(channels) / kChannelBlock), count_(divided_up(padded(channels), kPanel)) {}
+
+  int count() const { return count_; }
+  int channels() const { return blocks_ * kChannelBlock; }
+  int first(int panel) const { return boundary(blocks_, panel, count_) * kChannelBlock; }
+  int width(int panel) const { return first(panel + 1) - first(panel); }
+
+ private:
+  int blocks_, count_;
+};
+
+inline float* packed_bias(const Workshop& workshop, const Filter& filter, int channels) {
+  float* bias = allocate<float>(workshop, padded(channels));
+  for (int channel = 0; channel < filter.bias.count; ++channel) bias[channel] = at(filter.bias, channel);
+  return bias;
+}
+
+// The weights of a direct convolution, as one row of `depth` elements for each output channel.
+template <class Product>
+class PackedFilter {
+ public:
+  using Element = typename Product::Element;
+  static constexpr int kPerStep = 4 / sizeof(Element);
+
+  // index_of(k) is the place of a row's element k among one output channel's weights, or -1 for a zero.
+  template <class IndexOf>
+  PackedFilter(const Workshop& workshop, const Filter& filter, int outputs, int depth, IndexOf index_of)
+      : panels(outputs),
+        steps(divided_up(depth, kPerStep)),
+        bias(packed_bias(workshop, filter, outputs)),
+        weights_(allocate<Element>(workshop, size_t{1} * panels.channels() * steps * kPerStep)) {
+    const int64_t each = filter.weights.count / outputs;
+    workshop.pool.run(panels.count(), [&](int panel, int) {
+      const int first = panels.first(panel), width = panels.width(panel);
+      Element* to = weights_ + int64_t{first} * steps * kPerStep;
+      // Each weight's rounding error is carried into the next. Inputs are mostly positive, so errors of one sign would
+      // add up to a bias.
+      float carried[kPanel] = {};
+      Element rounded[kPanel];
+      for (int k = 0; k < depth; ++k) {
+        const int index = index_of(k);
+        if (index < 0) continue;
+        for (int n = 0; n < std::min(width, outputs - first); ++n)
+          carried[n] += at(filter.weights, (first + n) * each + index);
+        for (int n = 0; n < width; n += kLanes) {
+          store(rounded + n, load(carried + n));
+          store(carried + n, load(carried + n) - load(rounded + n));
+        }
+        for (int n = 0; n < width; ++n) to[(int64_t{k} / kPerStep * width + n) * kPerStep + k % kPerStep] = rounded[n];
+      }
+    });
+  }
+
+  const char* weights(int panel, int step) const {
+    const int64_t words = int64_t{panels.first(panel)} * steps + int64_t{step} * panels.width(panel);
+    return reinterpret_cast<const char*>(weights_) + 4 * words;
+  }
+
+  const Panels panels;
+  const int steps;
+  const float* const bias;
+
+ private:
+  Element* weights_;
+};
+
+}  // namespace yolort::network::YOLORT_INSTRUCTION_SET

@@ -1,0 +1,273 @@
+// 3x3 convolutions of stride 1 by Winograd's method. The image is cut into tiles. Each tile is transformed, each
+// position of the transformed tiles is one matrix product, and the products are transformed back. The transforms are in
+// float32.
+#pragma once
+
+#include "network/kernels/epilogue.h"
+#include "network/kernels/tiling.h"
+#include "network/kernels/winograd_weights.h"
+
+namespace yolort::network::YOLORT_INSTRUCTION_SET {
+
+template <class Product, class Element, int kOutputs>
+class WinogradLayer final : public Layer {
+ public:
+  WinogradLayer(const Workshop& workshop, const Operation& operation)
+      : operation_(operation),
+        weights_(workshop, *operation.filter, operation.input.channels, operation.output.channels),
+        channels_(padded(operation.input.channels)),
+        scale_(operation.pool ? 2 : 1),
+        tile_columns_(divided_up(operation.output.columns * scale_, kOutputs)),
+        tiles_(divided_up(operation.output.rows * scale_, kOutputs) * tile_columns_),
+        zeros_(allocate<Element>(workshop, channels_)) {
+    // Weights that stay in the cache serve small batches, whose own data then stays there too.
+    const bool cached = int64_t{4} * kPositions * weights_.steps * weights_.panels.channels() <= kCachedWeights;
+    batch_ = std::min(tiles_, cached ? kSmallBatch : kLargeBatch);
+  }
+
+  std::string method() const override {
+    return "Winograd " + std::to_string(kOutputs) + "x" + std::to_string(kOutputs);
+  }
+  size_t scratch_bytes() const override { return work_bytes() + Inputs::bytes(batch_, channels_); }
+
+  // A task takes one batch of tiles all the way through one group of panels. Transformed tiles never pass from one core
+  // to another, which takes longer than transforming them again.
+  void run(const Context& context) const override {
+    const Epilogue<Element> epilogue(operation_, context);
+    const Split split = split_among(context.pool.threads());
+    const int panels = weights_.panels.count();
+    context.pool.run(split.batches * split.groups, [&](int task, int thread) {
+      const int batch = task / split.groups, group = task % split.groups;
+      const int first = boundary(tiles_, batch, split.batches),
+                count = boundary(tiles_, batch + 1, split.batches) - first;
+      float* work = reinterpret_cast<float*>(context.scratch[thread]);
+      const Inputs inputs(context.scratch[thread] + work_bytes(), count, channels_);
+      transform_inputs(context, first, inputs, work);
+      for (int panel = boundary(panels, group, split.groups); panel < boundary(panels, group + 1, split.groups);
+           ++panel) {
+        compute(inputs, first, panel, work, epilogue);
+      }
+    });
+  }
+
+ private:
+  using Weights = WinogradWeights<Product, kOutputs>;
+  using Value = typename Product::Element;
+  static constexpr int kSide = Weights::kSide, kPositions = Weights::kPositions;
+  static constexpr int kCachedWeights = 400 << 10, kSmallBatch = 24, kLargeBatch = 54;
+  static constexpr int kSumsStride = kPositions * kPanel + kChannelBlock;  // odd in cache lines, as is Inputs::stride
+
+  // Transformed tiles: [position, tile, channel], and for int16 what each tile's integers stand for, [position, tile].
+  struct Inputs {
+    Inputs(char* memory, int tiles, int channels)
+        : values(reinterpret_cast<Value*>(memory)),
+          stride(position_bytes(tiles, channels) / sizeof(Value)),
+          scales(reinterpret_cast<float*>(values + kPositions * stride)),
+          tiles(tiles) {}
+
+    static size_t position_bytes(int64_t tiles, int channels) {
+      return (divided_up(tiles * channels * sizeof(Value), 64) | 1) * size_t{64};
+    }
+    static size_t bytes(int tiles, int channels) {
+      return kPositions * (position_bytes(tiles, channels) + sizeof(float) * tiles);
+    }
+
+    Value* values;
+    int64_t stride;
+    float* scales;
+    int tiles;
+  };
+
+  struct Split {
+    int batches, groups;
+  };
+
+  // Each further group transforms the tiles again, and each further batch fetches the weights again. Costs count the
+  // products of one tile and one output channel.
+  Split split_among(int threads) const {
+    constexpr double kTransform = 40, kFetch = 20;  // of a tile, and of an output channel's weights
+    const int panels = weights_.panels.count(), width = weights_.panels.width(0), fewest = divided_up(tiles_, batch_);
+    Split best{};
+    double least = 0;
+    for (int groups = 1; groups <= std::min(panels, threads); ++groups) {
+      for (int batches = fewest; batches <= std::min(tiles_, fewest + threads / groups); ++batches) {
+        const double tiles = divided_up(tiles_, batches), outputs = divided_up(panels, groups) * width;
+        const double cost = divided_up(batches * groups, threads) * (tiles * (kTransform + outputs) + kFetch * outputs);
+        if (!best.groups || cost < least) best = {batches, groups}, least = cost;
+      }
+    }
+    return best;
+  }
+
+  // One tile before it is rounded to int16, or a batch's sums for one panel.
+  size_t work_bytes() const {
+    return sizeof(float) * std::max(size_t{kPositions} * channels_, size_t{kSumsStride} * batch_);
+  }
+
+  // The image's tiles from `first` on.
+  void transform_inputs(const Context& context, int first, const Inputs& inputs, float* work) const {
+    const Window& window = operation_.filter->window;
+    Patch<Element, kSide, kSide> patch(in_arena<Element>(context, operation_.input), operation_.input, zeros_);
+    for (int tile = first; tile < first + inputs.tiles; ++tile) {
+      patch.move_to(tile / tile_columns_ * kOutputs - window.top, tile % tile_columns_ * kOutputs - window.left);
+      transform_input(patch, inputs, tile - first, work);
+    }
+  }
+
+  __attribute__((noinline)) void transform_input(const Patch<Element, kSide, kSide>& patch, const Inputs& inputs,
+                                                 int slot, float* work) const {
+    const int64_t channels = channels_, stride = inputs.stride, shift = patch.shift();
+    Value* const values = inputs.values + slot * channels;
+    Vector squares[kPositions + 1];
+    if constexpr (Weights::kScaled) {
+      YOLORT_UNROLL
+      for (Vector& sum : squares) sum = splat(0);
+    }
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      Vector d[kPositions];
+      YOLORT_UNROLL
+      for (int y = 0; y < kSide; ++y) {
+        YOLORT_UNROLL
+        for (int x = 0; x < kSide; ++x) d[y * kSide + x] = load(patch.at(y, x) + (shift + channel));
+        Transform<kOutputs>::input(d + y * kSide, 1);
+      }
+      YOLORT_UNROLL
+      for (int x = 0; x < kSide; ++x) {
+        Transform<kOutputs>::input(d + x, kSide);
+        YOLORT_UNROLL
+        for (int position = x; position < kPositions; position += kSide) {
+          if constexpr (Weights::kScaled) {
+            squares[position] = fma(d[position], d[position], squares[position]);
+            store(work + channel * kPositions + position * kLanes, d[position]);
+          } else {
+            store(values + position * stride + channel, d[position]);
+          }
+        }
+      }
+    }
+    if constexpr (Weights::kScaled) round_to_int16(work, squares, inputs, slot);
+  }
+
+  // Adds up the lanes of each of the first `kCount` vectors, and leaves the sums side by side in the first vectors.
+  template <int kCount, int kWidth = kLanes>
+  static YOLORT_ALWAYS_INLINE void add_lanes(Vector* vectors) {
+    YOLORT_UNROLL
+    for (int i = 0; i < kCount; i += 2) vectors[i / 2] = pair_sums(vectors[i], vectors[std::min(i + 1, kCount - 1)]);
+    if constexpr (kWidth > 2) add_lanes<(kCount + 1) / 2, kWidth / 2>(vectors);
+  }
+
+  YOLORT_ALWAYS_INLINE void round_to_int16(const float* work, Vector* squares, const Inputs inputs, int slot) const {
+    add_lanes<kPositions>(squares);
+    float units[padded(kPositions)], gains[padded(kPositions)];
+    YOLORT_UNROLL
+    for (int position = 0; position < kPositions; position += kLanes) {
+      const Vector unit = int16_unit(squares[position / kLanes]);
+      store(units + position, unit);
+      store(gains + position, splat(1) / unit);
+    }
+    const int64_t channels = channels_;
+    for (int position = 0; position < kPositions; ++position)
+      inputs.scales[position * inputs.tiles + slot] = units[position];
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      Value* to = inputs.values + slot * channels + channel;
+      YOLORT_UNROLL
+      for (int position = 0; position < kPositions; ++position, to += inputs.stride) {
+        store(to, load(work + channel * kPositions + position * kLanes) * splat(gains[position]));
+      }
+    }
+  }
+
+  // One panel of the tiles that start at `first` of the image.
+  void compute(const Inputs& inputs, int first, int panel, float* sums, const Epilogue<Element>& epilogue) const {
+    const int count = inputs.tiles;
+    const int width = weights_.panels.width(panel);
+    for (int position = 0; position < kPositions; ++position) {
+      const Value* values = inputs.values + position * inputs.stride;
+      const DenseRows rows{reinterpret_cast<const char*>(values), static_cast<int64_t>(sizeof(Value)) * channels_};
+      multiply<Product>(
+          rows, count, width / kLanes,
+          {weights_.weights(panel, position), weights_.steps, weights_.scales(panel, position), 0,
+           sums + position * width, kPositions * width + kChannelBlock, inputs.scales + position * inputs.tiles});
+    }
+    for (int i = 0; i < count; ++i) {
+      transform_output(sums + i * (kPositions * width + kChannelBlock), first + i, panel, epilogue);
+    }
+  }
+
+  __attribute__((flatten)) void transform_output(const float* sums, int tile, int panel,
+                                                 const Epilogue<Element>& epilogue) const {
+    const View& output = operation_.output;
+    const int channel = weights_.panels.first(panel), width = weights_.panels.width(panel), side = kOutputs / scale_;
+    const int top = tile / tile_columns_ * side, left = tile % tile_columns_ * side;
+    const int rows = std::min(side, output.rows - top), columns = std::min(side, output.columns - left);
+    const bool pool = operation_.pool;
+    const int64_t pixel = int64_t{top} * output.columns + left;
+    const Destination<Element> destination = epilogue.destination().from(pixel, channel);
+    alignas(Vector) float results[kOutputs * kOutputs * kPanel];
+    for (int lane = 0; lane < width; lane += kLanes) {
+      Vector m[kPositions];
+      const float* from = sums + lane;
+      YOLORT_UNROLL
+      for (int y = 0; y < kSide; ++y) {
+        YOLORT_UNROLL
+        for (int x = 0; x < kSide; ++x, from += width) m[y * kSide + x] = load(from);
+        Transform<kOutputs>::output(m + y * kSide, 1);
+      }
+      YOLORT_UNROLL
+      for (int x = 0; x < kOutputs; ++x) Transform<kOutputs>::output(m + x, kSide);
+      if (pool) {  // before the activation, which does not change the order of values
+        YOLORT_UNROLL
+        for (int y = 0; y < kOutputs / 2; ++y) {
+          YOLORT_UNROLL
+          for (int x = 0; x < kOutputs / 2; ++x) {
+            const Vector* four = m + 2 * (y * kSide + x);
+            m[y * kSide + x] = max(max(four[0], four[1]), max(four[kSide], four[kSide + 1]));
+          }
+        }
+      }
+      const Vector bias = load(weights_.bias + channel + lane);
+      YOLORT_UNROLL
+      for (int y = 0; y < kOutputs; ++y) {
+        if (y >= rows) break;
+        Vector line[kOutputs][1];
+        YOLORT_UNROLL
+        for (int x = 0; x < kOutputs; ++x) line[x][0] = m[y * kSide + x] + bias;
+        if (destination.output) {
+          destination.from(y * output.columns, lane).finish(line, columns);
+          continue;
+        }
+        YOLORT_UNROLL
+        for (int x = 0; x < kOutputs; ++x) {
+          if (x < columns) store(results + (y * columns + x) * width + lane, line[x][0]);
+        }
+      }
+    }
+    if (!destination.output) epilogue.finish({results, width, channel, pixel, columns, rows, output.columns});
+  }
+
+  Operation operation_;
+  Weights weights_;
+  int channels_;
+  int scale_;  // 2 with pooling
+  int tile_columns_, tiles_;
+  int batch_;  // the most tiles in one product
+  const Element* zeros_;
+};
+
+// The side of the tiles that should be quickest. Larger tiles need fewer products for each output, but waste more at
+// the image's edges and have more weights, which for a small image take longer to fetch than to use.
+inline int winograd_tile(const Operation& operation, int bytes_a_weight) {
+  constexpr double kProductsAByte = 10;  // int16 products in the time that a byte comes from main memory
+  const int scale = operation.pool ? 2 : 1;
+  int best = 0;
+  double least = 0;
+  for (int side = 2; side <= 4; side += scale) {
+    const double tiles =
+        divided_up(operation.output.rows * scale, side) * divided_up(operation.output.columns * scale, side);
+    const double cost = (side + 2) * (side + 2) * std::max(tiles * bytes_a_weight / 2, kProductsAByte * bytes_a_weight);
+    if (!best || cost < least) best = side, least = cost;
+  }
+  return best;
+}
+
+}  // namespace yolort::network::YOLORT_INSTRUCTION_SET

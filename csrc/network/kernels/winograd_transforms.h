@@ -1,0 +1,96 @@
+// Winograd's F(n x n, 3 x 3): n + 2 inputs and 3 weights are evaluated at n + 1 points and at infinity, multiplied, and
+// interpolated to n outputs. Each function does one dimension, in place, on values `step` apart.
+#pragma once
+
+#include "network/kernels/vector.h"
+
+namespace yolort::network::YOLORT_INSTRUCTION_SET {
+
+template <int kOutputs>
+struct Transform;
+
+template <>
+struct Transform<2> {
+  static constexpr double kPoints[] = {0, 1, -1};
+
+  static YOLORT_ALWAYS_INLINE void input(Vector* d, int step) {
+    const Vector d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step];
+    d[0] = d2 - d0, d[step] = d2 + d1, d[2 * step] = d2 - d1, d[3 * step] = d3 - d1;
+  }
+
+  static YOLORT_ALWAYS_INLINE void output(Vector* m, int step) {
+    m[0] += m[step] + m[2 * step];
+    m[step] = m[step] - m[2 * step] + m[3 * step];
+  }
+};
+
+template <>
+struct Transform<3> {
+  static constexpr double kPoints[] = {0, 1, -1, 2};
+
+  static YOLORT_ALWAYS_INLINE void input(Vector* d, int step) {
+    const Vector d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step], odd = d3 - d1;
+    d[0] = fma(splat(2), d0 - d2, odd);
+    d[step] = odd - (d1 + d2);
+    d[2 * step] = fma(splat(3), d1 - d2, odd);
+    d[3 * step] = odd;
+    d[4 * step] = fma(splat(-2), odd, d4 - d2);
+  }
+
+  static YOLORT_ALWAYS_INLINE void output(Vector* m, int step) {
+    const Vector sum = m[step] + m[2 * step], difference = m[step] - m[2 * step], last = m[3 * step];
+    m[0] += sum + last;
+    m[step] = fma(splat(2), last, difference);
+    m[2 * step] = fma(splat(4), last, sum + m[4 * step]);
+  }
+};
+
+// These points magnify rounding less than the usual 1 and 2.
+template <>
+struct Transform<4> {
+  static constexpr double kSmall = 0.70710678118654752, kLarge = 2 * kSmall;
+  static constexpr double kPoints[] = {0, kSmall, -kSmall, kLarge, -kLarge};
+
+  static YOLORT_ALWAYS_INLINE void input(Vector* d, int step) {
+    const Vector d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step], d5 = d[5 * step];
+    const Vector small_even = fma(splat(-2), d2, d4), small_odd = fma(splat(-2), d1, d3);
+    const Vector large_even = fma(splat(-0.5f), d2, d4), large_odd = fma(splat(-0.5f), d1, d3);
+    d[0] = fma(splat(-2.5f), d2, d0 + d4);
+    d[step] = fma(splat(kSmall), small_odd, small_even);
+    d[2 * step] = fma(splat(-kSmall), small_odd, small_even);
+    d[3 * step] = fma(splat(kLarge), large_odd, large_even);
+    d[4 * step] = fma(splat(-kLarge), large_odd, large_even);
+    d[5 * step] = fma(splat(-2.5f), d3, d1 + d5);
+  }
+
+  static YOLORT_ALWAYS_INLINE void output(Vector* m, int step) {
+    const Vector small_sum = m[step] + m[2 * step], small_difference = m[step] - m[2 * step];
+    const Vector large_sum = m[3 * step] + m[4 * step], large_difference = m[3 * step] - m[4 * step];
+    m[0] += small_sum + large_sum;
+    m[step] = fma(splat(kSmall), small_difference, splat(kLarge) * large_difference);
+    m[2 * step] = fma(splat(0.5f), small_sum, large_sum + large_sum);
+    m[3 * step] = fma(splat(kSmall / 2), small_difference, fma(splat(2 * kLarge), large_difference, m[5 * step]));
+  }
+};
+
+// What weight `tap` counts for at point `point`.
+template <int kOutputs>
+double weight_coefficient(int point, int tap) {
+  if (point == kOutputs + 1) return tap == 2;  // infinity
+  const auto& points = Transform<kOutputs>::kPoints;
+  double value = tap == 0 ? 1 : tap == 1 ? points[point] : points[point] * points[point];
+  for (int other = 0; other <= kOutputs; ++other) value /= other == point ? 1 : points[point] - points[other];
+  return value;
+}
+
+// In int16, each vector along the input channels is scaled to this Euclidean length. No element can then overflow 16
+// bits, and by Cauchy-Schwarz no sum can overflow 32, whatever the values. So nothing is calibrated.
+constexpr float kInt16Length = 32700;
+
+// What an integer stands for, given the sum of the squares.
+YOLORT_ALWAYS_INLINE Vector int16_unit(Vector squares) {
+  constexpr float kLeastSquares = 1e-30f;  // below which squares may have been flushed to zero
+  return square_root(squares + splat(kLeastSquares)) * splat(1 / kInt16Length);
+}
+
+}  // namespace yolort::network::YOLORT_INSTRUCTION_SET

@@ -1,0 +1,85 @@
+// 3x3 weights in the Winograd domain, packed for the microkernel: by panel, then position, then step.
+#pragma once
+
+#include "network/kernels/packing.h"
+#include "network/kernels/winograd_transforms.h"
+
+namespace yolort::network::YOLORT_INSTRUCTION_SET {
+
+template <class Product, int kOutputs>
+class WinogradWeights {
+ public:
+  static constexpr int kSide = kOutputs + 2, kPositions = kSide * kSide;
+  static constexpr bool kScaled = std::is_same_v<Product, Int16Product>;
+
+  WinogradWeights(const Workshop& workshop, const Filter& filter, int inputs, int outputs)
+      : panels(outputs),
+        steps(kScaled ? divided_up(inputs, 2) : inputs),
+        bias(packed_bias(workshop, filter, outputs)),
+        words_(allocate<float>(workshop, size_t{kPositions} * steps * panels.channels())),
+        scales_(allocate<float>(workshop, kPositions * panels.channels())) {
+    // For each thread and input channel: a vector for each tap, and one for the position that is being made.
+    const size_t each = size_t{10} * kLanes * (inputs + 1);
+    std::vector<float> scratch(workshop.pool.threads() * each);
+    workshop.pool.run(panels.count(), [&](int panel, int thread) {
+      float* taps = scratch.data() + thread * each;
+      for (int lane = 0; lane < panels.width(panel); lane += kLanes) {
+        const int first = panels.first(panel) + lane;
+        for (int k = 0; k < 9 * inputs; ++k) {
+          for (int n = 0; n < kLanes; ++n) {
+            taps[k * kLanes + n] = first + n < outputs ? at(filter.weights, int64_t{9} * inputs * (first + n) + k) : 0;
+          }
+        }
+        for (int position = 0; position < kPositions; ++position) {
+          pack(taps, inputs, panel, lane, position, taps + 9 * kLanes * inputs);
+        }
+      }
+    });
+  }
+
+  const char* weights(int panel, int position) const {
+    return reinterpret_cast<const char*>(words_ + int64_t{steps} * start(panel, position));
+  }
+
+  // For int16, what each output channel's integers stand for. Otherwise zeros, for the sums to start from.
+  const float* scales(int panel, int position) const { return scales_ + start(panel, position); }
+
+  const Panels panels;
+  const int steps;
+  const float* const bias;
+
+ private:
+  int start(int panel, int position) const { return kPositions * panels.first(panel) + position * panels.width(panel); }
+
+  void pack(const float* taps, int inputs, int panel, int lane, int position, float* values) {
+    Vector coefficients[9], squares = splat(0);
+    for (int tap = 0; tap < 9; ++tap) {
+      coefficients[tap] = splat(weight_coefficient<kOutputs>(position / kSide, tap / 3) *
+                                weight_coefficient<kOutputs>(position % kSide, tap % 3));
+    }
+    for (int input = 0; input < inputs; ++input) {
+      Vector value = splat(0);
+      YOLORT_UNROLL
+      for (int tap = 0; tap < 9; ++tap) value = fma(coefficients[tap], load(taps + (9 * input + tap) * kLanes), value);
+      store(values + input * kLanes, value);
+      squares = fma(value, value, squares);
+    }
+    const Vector unit = int16_unit(squares), gain = splat(1) / unit;
+    if (kScaled) store(scales_ + start(panel, position) + lane, unit);
+    float* to = words_ + int64_t{steps} * start(panel, position) + lane;
+    const int width = panels.width(panel);
+    for (int step = 0; step < steps; ++step, to += width) {
+      if constexpr (kScaled) {  // after an odd number of inputs, `values` has a vector of zeros
+        store(to, Vector(interleaved(load(values + 2 * step * kLanes) * gain,
+                                     load(values + (2 * step + 1) * kLanes) * gain)));
+      } else {
+        store(to, load(values + step * kLanes));
+      }
+    }
+  }
+
+  float* words_;  // a float, or two int16
+  float* scales_;
+};
+
+}  // namespace yolort::network::YOLORT_INSTRUCTION_SET

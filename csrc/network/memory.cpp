@@ -1,0 +1,56 @@
+#include "network/memory.h"
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+namespace yolort::network {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+
+size_t rounded_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace
+
+#ifdef __SANITIZE_ADDRESS__
+
+// One allocation each, so that the sanitizer knows its bounds.
+char* Memory::allocate(size_t bytes) {
+  bytes = rounded_up(bytes + 1, kCacheLine);
+  blocks_.emplace_back(std::aligned_alloc(kCacheLine, bytes), bytes);
+  return static_cast<char*>(std::memset(blocks_.back().first, 0, bytes));
+}
+
+Memory::~Memory() {
+  for (const auto& block : blocks_) std::free(block.first);
+}
+
+#else
+
+char* Memory::allocate(size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  bytes = rounded_up(bytes, kCacheLine);
+  if (bytes > left_) {
+    const size_t size = rounded_up(bytes, kHugePage), mapped = size + kHugePage;
+    void* block = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) throw std::bad_alloc();
+    blocks_.emplace_back(block, mapped);
+    next_ = reinterpret_cast<char*>(rounded_up(reinterpret_cast<uintptr_t>(block), kHugePage));
+    left_ = size;
+    madvise(next_, size, MADV_HUGEPAGE);
+  }
+  left_ -= bytes;
+  return std::exchange(next_, next_ + bytes);
+}
+
+Memory::~Memory() {
+  for (const auto& [block, size] : blocks_) munmap(block, size);
+}
+
+#endif
+
+}  // namespace yolort::network

@@ -1,0 +1,1 @@
+"""The network on yolort's own CPU kernels, in csrc/network."""
