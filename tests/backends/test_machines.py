@@ -10,6 +10,7 @@ import torch
 from simulated_gpu.driver import H100, Driver
 from simulated_gpu.state import thread
 from support import datasets
+from support.processes import in_a_fork
 
 import yolort
 from yolort import _C
@@ -171,3 +172,9 @@ def test_the_demo(machine, tmp_path, kernel_devices, monkeypatch):
     report = demo.demo(tmp_path / "demo", epochs=1)
     assert (report["backend"], report["video"]["frames"]) == (machine.device.partition(":")[0], 5)
     assert kernel_devices == {machine.device}
+
+
+@pytest.mark.parametrize("machine", ["hidden GPUs", "torch for the CPU"], indirect=True)
+def test_a_fork_falls_back_to_the_cpu_as_its_parent_did(machine):
+    assert table.choose_backend("auto", None).device == "cpu"
+    assert in_a_fork(lambda: table.choose_backend("auto", None).device) == "cpu"

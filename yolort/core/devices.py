@@ -18,6 +18,7 @@ OLDEST_CUDA = 12
 _WHEELS_CUDA = 13  # NVIDIA publishes nvcc as a wheel from this version on
 _BLACKWELL = 10, 0
 _gpu_process: int | None = None  # the process that first used CUDA, whose forks cannot
+_obstacle_to_all: "Obstacle | None" = None  # what that process found, if it could use no GPU
 
 
 class Obstacle(NamedTuple):
@@ -69,10 +70,19 @@ def choose_device(device: DeviceName = None, rank: int = 0) -> Device:
 
 def usable_gpus(device: DeviceName = None) -> tuple[list[Gpu], Obstacle | None]:
     """The GPUs that yolort can run on, of those that `device` names; or none, and the first thing in the way."""
+    global _obstacle_to_all
     if not (version := driver.cuda_version()):
         return [], Obstacle("there is no NVIDIA driver", "install NVIDIA's driver, if this machine has an NVIDIA GPU")
+    if _gpu_process not in (None, os.getpid()) and _obstacle_to_all:  # a fork of a process that fell back to the CPU
+        return [], _obstacle_to_all
     _refuse_forked_cuda()
-    gpus = driver.gpus()
+    gpus, obstacle = _usable_of(driver.gpus(), device, version)
+    if not isinstance(parse_device(device), int):
+        _obstacle_to_all = obstacle
+    return gpus, obstacle
+
+
+def _usable_of(gpus: list[Gpu], device: DeviceName, version: tuple[int, int]) -> tuple[list[Gpu], Obstacle | None]:
     if not gpus:
         return [], Obstacle("the NVIDIA driver sees no GPU", "check nvidia-smi and CUDA_VISIBLE_DEVICES")
     if isinstance(number := parse_device(device), int):

@@ -1,8 +1,10 @@
 """Everything that the GPU pipeline asks of CUDA itself: a stream, pinned memory, graphs and events."""
 
+import collections
 import contextlib
 import functools
 import gc
+import weakref
 from collections.abc import Callable, Iterator
 
 import torch
@@ -11,11 +13,19 @@ from yolort.core import driver
 from yolort.core.cuda_threads import capture_lock
 from yolort.ops.device import KernelDevice
 
+_spare_capture_streams: dict[int, list[torch.cuda.Stream]] = collections.defaultdict(list)  # by GPU
 
-@functools.cache
-def _capture_stream(index: int) -> torch.cuda.Stream:
-    """Not one of the 32 streams that torch deals out in turn, where another thread's work could enter the graph."""
-    return torch.cuda.ExternalStream(driver.new_stream(index), torch.device("cuda", index))
+
+def _capture_stream(index: int, owner: object) -> torch.cuda.Stream:
+    """A stream that only `owner` has, while it lives.
+
+    It is not one of the 32 that torch deals out in turn, where another thread's work could enter the graph. Nor do two
+    owners share one: torch keeps a cuBLAS workspace for each stream, and graphs that run together would share that.
+    """
+    spare = _spare_capture_streams[index]
+    stream = spare.pop() if spare else torch.cuda.ExternalStream(driver.new_stream(index), torch.device("cuda", index))
+    weakref.finalize(owner, spare.append, stream)
+    return stream
 
 
 @contextlib.contextmanager
@@ -37,7 +47,7 @@ class CudaStream:
         self.device = KernelDevice(torch.device("cuda", index))
         self._stream = torch.cuda.Stream(index)
         with capture_lock:
-            self._for_capture = _capture_stream(index)
+            self._for_capture = _capture_stream(index, self)
         self._pool = torch.cuda.graph_pool_handle()  # its graphs never run together, so they share their memory
 
     @property
@@ -81,7 +91,11 @@ class CudaStream:
                 work()
             finally:
                 graph.capture_end()
-        return graph.replay
+        return functools.partial(self._replay, graph)
+
+    def _replay(self, graph: torch.cuda.CUDAGraph) -> None:
+        """A method, so that a graph keeps this object's capture stream from going to another owner."""
+        graph.replay()
 
     def milliseconds(self, work: Callable[[], None], repeats: int = 20) -> float:
         """The device's time for one `work`, with the launches back to back."""
