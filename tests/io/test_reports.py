@@ -6,7 +6,7 @@ import os
 import pytest
 
 from yolort.cli.common import report, table
-from yolort.common.console import printable
+from yolort.common.console import printable, progress
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,12 @@ def test_a_report(tmp_path, capsys):
     report("-", {name: name}, "")
     assert json.loads(out := capsys.readouterr().out) == {name: name}
     assert out.rstrip("\n").isprintable()
+
+
+def test_a_progress_bar_is_drawn_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    with progress() as bar:
+        assert list(bar.track([1, 2], description="reading [b]")) == [1, 2]
+        bar.refresh()
+    assert "reading [b]" in capsys.readouterr().err
