@@ -9,7 +9,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks import frames, int8, kernels, startup, traffic, tree, workloads
+from benchmarks import (
+    frames,
+    int8,
+    kernels,
+    layers,
+    networks,
+    startup,
+    tiles,
+    traffic,
+    tree,
+    ultralytics_peer,
+    workloads,
+)
 from benchmarks.compare import Bench, Case
 from benchmarks.report import machine, write_report
 from yolort.common.console import log
@@ -20,13 +32,20 @@ SECTIONS = {
     "staging": ("Staging a host frame for the GPU", kernels.staging),
     "postprocess": ("Decode and NMS", kernels.postprocess),
     "loss": ("Loss", kernels.loss),
+    "network": ("The network alone, on the CPU", networks.run),
+    "avx2": ("The network alone, with both held to AVX2", networks.held_to_avx2),
+    "busy": ("The network alone, beside one busy process", networks.beside_a_busy_process),
+    "layers": ("The network by layer, on yolort's CPU kernels", layers.run),
     "frames": ("1080p frame to boxes", frames.run),
     "startup": ("A new process to its first boxes", startup.run),
     "int8": ("int8", int8.run),
+    "tiles": ("Small objects in 4K frames", tiles.run),
     "tree": ("A class tree", tree.run),
     "traffic": ("Launches and bytes of one frame on a GPU, counted", traffic.run),
+    # Last, since importing ultralytics changes settings of torch and OpenCV.
+    "ultralytics": ("1080p frame to boxes, against ultralytics", ultralytics_peer.run),
 }
-MODELS = (*workloads.SEEDED, *workloads.TRAINED)
+MODELS = (*workloads.SEEDED, *workloads.TRAINED, *workloads.ALSO_SEEDED, *workloads.IMPORTED)
 
 
 def run(bench: Bench, sections: list[str], folder: Path) -> bool:

@@ -9,7 +9,7 @@ from benchmarks.compare import Bench
 from yolort import Model
 from yolort.core.timing import measure
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16, "int16": torch.float32}
 
 
 @functools.cache

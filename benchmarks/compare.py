@@ -47,6 +47,7 @@ class Case:
     title: str
     rows: list[dict[str, Any]] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
+    table: list[list[str]] = field(default_factory=list)  # of another kind, with its heading
 
     @classmethod
     def not_run(cls, title: str, why: NotAvailableError) -> "Case":
@@ -56,14 +57,15 @@ class Case:
         return next((row.get("p50") for row in self.rows if row["contender"] == contender), None)
 
 
-def compare(title: str, makers: Mapping[str, Maker], check: Callable[[Any], str | None], seconds: float) -> Case:
-    """`check` says what is wrong with an output. One that is wrong is not timed."""
+def compare(title: str, makers: Mapping[str, Maker], check: Callable[[Any], str | None] | None, seconds: float) -> Case:
+    """`check` says what is wrong with an output. One that is wrong is not timed. Without it, the makers check."""
     log.info(title)
     rows: dict[str, dict[str, Any]] = {name: {"contender": name} for name in makers}
     calls = {}
     for name, make in makers.items():
         try:
-            fault = check((call := make())())
+            output = (call := make())()
+            fault = check and check(output)
             start = time.perf_counter()
             call()
             took = time.perf_counter() - start

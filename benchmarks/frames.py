@@ -71,14 +71,16 @@ def _throughput(bench: Bench, detectors: dict[int, Detector], frame: Any) -> dic
 
 
 def _on_cpu(bench: Bench, name: str, model: Model, stack: contextlib.ExitStack) -> Iterator[Case]:
-    frame, plan, graph = workloads.frame(), built(bench, model), to_onnx(model)
+    frame, plan, graph = workloads.frame(), workloads.cpu_plan(name, bench.data, bench.scratch), to_onnx(model)
     files = *darknet_files(model, bench.scratch), model.spec
     ours = {p: detector_for(stack, plan, precision=p) for p in dict.fromkeys([plan.info.precision, "fp32"])}
 
     def openvino(precision: str) -> Callable[..., Result]:
         return torch_peers.around(torch_peers.openvino(graph, model.spec, precision), model)
 
-    peers: dict[str, Callable[[], Any]] = {f"OpenVINO + torchvision, {p}": functools.partial(openvino, p) for p in ours}
+    peers: dict[str, Callable[[], Any]] = {
+        f"OpenVINO + torchvision, {p}": functools.partial(openvino, p) for p in ours if p != "int16"
+    }
     peers["ONNX Runtime + torchvision, fp32"] = lambda: torch_peers.around(torch_peers.onnx_runtime(graph), model)
     peers["OpenCV DNN, fp32"] = lambda: OpenCvDnn(*files)
     peers["torch reference, fp32"] = lambda: functools.partial(torch_peers.torch_reference, model)
@@ -136,7 +138,7 @@ def _on_gpu(bench: Bench, name: str, model: Model, stack: contextlib.ExitStack) 
 
 
 def run(bench: Bench) -> Iterator[Case]:
-    for name in bench.models:
+    for name in filter((workloads.SEEDED | workloads.TRAINED).__contains__, bench.models):
         try:
             model = workloads.model(name, bench.data)
         except NotAvailableError as error:

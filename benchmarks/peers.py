@@ -70,15 +70,15 @@ class _Detection(ctypes.Structure):
 
 
 @contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    """Darknet prints its layers to standard error."""
-    kept = os.dup(2)
+def silenced(descriptor: int) -> Iterator[None]:
+    """For a library that prints its layers."""
+    kept = os.dup(descriptor)
     with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+        os.dup2(nowhere.fileno(), descriptor)
     try:
         yield
     finally:
-        os.dup2(kept, 2)
+        os.dup2(kept, descriptor)
         os.close(kept)
 
 
@@ -100,7 +100,7 @@ class Libdarknet:
         self._library, self._spec = load_with_darknet(LIBDARKNET), spec
         self._library.load_network.restype = ctypes.c_void_p
         self._library.get_network_boxes.restype = ctypes.POINTER(_Detection)
-        with _silenced():
+        with silenced(2):
             self._net = ctypes.c_void_p(self._library.load_network(bytes(cfg), bytes(weights), 0))
         self._library.set_batch_network(self._net, 1)
 

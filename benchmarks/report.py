@@ -13,7 +13,9 @@ from yolort import __version__
 from yolort.common.files import atomic, write_json, write_text
 from yolort.core.devices import choose_device
 
-_PACKAGES = "torch torchvision openvino onnxruntime opencv-python-headless tensorrt tensorrt-rtx".split()
+_PACKAGES = (
+    "torch torchvision openvino onnxruntime ncnn MNN ultralytics opencv-python-headless tensorrt tensorrt-rtx".split()
+)
 _FLAGS = "avx2", "avx512f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_tile", "asimddp", "bf16"
 
 
@@ -50,8 +52,11 @@ def _table(rows: list[dict[str, Any]]) -> list[str]:
         times = [_rounded(row[key]) for key in ("p50", "p90", "p99")]
         ratios = [f"{row['p50'] / base:.2f}x" if base else "" for base in bases]
         lines.append([row["contender"], *times, str(row["runs"]), *ratios])
-    lines.insert(1, ["---", *["---:"] * 6])
-    return [f"| {' | '.join(line if by_precision else line[:-1])} |" for line in lines]
+    return _drawn([line if by_precision else line[:-1] for line in lines])
+
+
+def _drawn(lines: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(line)} |" for line in (lines[0], ["---", *["---:"] * (len(lines[0]) - 1)], *lines[1:])]
 
 
 def markdown(report: dict[str, Any]) -> str:
@@ -62,6 +67,7 @@ def markdown(report: dict[str, Any]) -> str:
         lines += ["", f"## {title}"]
         for case in cases:
             lines += ["", f"### {case['title']}", *(["", *_table(case["rows"])] if case["rows"] else [])]
+            lines += ["", *_drawn(case["table"])] if case["table"] else []
             lines += ["", *(f"- {name}: {value}" for name, value in case["facts"].items())] if case["facts"] else []
     return "\n".join(lines) + "\n"
 
@@ -77,7 +83,7 @@ def _chart(cases: list[dict[str, Any]], title: str, path: Path) -> None:
         axes = figure.add_subplot(-(-len(cases) // columns), columns, index + 1, title=case["title"])
         names, rates = [row["contender"] for row in rows], [1e3 / row["p50"] for row in rows]
         bars = axes.barh(names, rates, color=["#1b7f5c" if name.startswith("yolort") else "0.7" for name in names])
-        axes.bar_label(bars, [f"{_rounded(row['p50'])} ms" for row in rows], padding=3, fontsize="small")
+        axes.bar_label(bars, [_rounded(rate) for rate in rates], padding=3, fontsize="small")
         axes.set(xlim=(0, 1.2 * max(rates)), xticks=[])
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     with atomic(path) as scratch:
@@ -91,4 +97,4 @@ def write_report(report: dict[str, Any], folder: Path, charted: str) -> None:
     write_text(stem.with_suffix(".md"), markdown(report))
     if cases := [case for case in report["sections"].get(charted, []) if any("p50" in row for row in case["rows"])]:
         where = report["machine"]["processor" if report["device"] == "cpu" else "GPU"].partition(" (")[0]
-        _chart(cases, f"{charted} on {where}: calls a second, longer is faster", stem.with_suffix(".png"))
+        _chart(cases, f"{charted} on {where}: frames a second", stem.with_suffix(".png"))

@@ -45,6 +45,7 @@ def _case(bench: Bench, name: str) -> Case:
     model, frame, peaks = workloads.model(name, bench.data), bench.scratch / "frame.npy", {}
     np.save(frame, workloads.frame())
     files = darknet_files(model, bench.scratch)
+    plan = workloads.cpu_plan(name, bench.data, bench.scratch) if bench.device == "cpu" else built(bench, model)
 
     def process(contender: str, body: str, *arguments: Any) -> Callable[[], Any]:
         if contender != "yolort":
@@ -58,7 +59,7 @@ def _case(bench: Bench, name: str) -> Case:
         return call
 
     makers: dict[str, Maker] = {
-        "yolort": functools.partial(process, "yolort", _YOLORT, built(bench, model).path),
+        "yolort": functools.partial(process, "yolort", _YOLORT, plan.path),
         "OpenCV DNN": functools.partial(process, "OpenCV DNN", _OPENCV, *files, *model.spec.size),
     }
     check = functools.partial(box_fault, wanted=torch_reference(model, workloads.frame(), CONF), conf=CONF)

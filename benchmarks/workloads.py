@@ -4,12 +4,17 @@ import functools
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
-from yolort import Model, load_model
+from yolort import Model, build, load_model
+from yolort.core.plan import Plan, read_plan
 from yolort.images import images_in, read_rgb, sample_frame
+from yolort.models.darknet.builtin import BUILTIN, COCO_NAMES
+from yolort.models.pretrained import timm_model
+from yolort.training.start import DEFAULT_BACKBONE
 
 CONF = 0.25
 SEEDED = {
@@ -22,6 +27,13 @@ SEEDED = {
 TRAINED = {
     "yolo-fastest-320": "models/yolo-fastest/yolo-fastest-1.1.cfg",
     "yolo-fastest-xl-320": "models/yolo-fastest/yolo-fastest-1.1-xl.cfg",
+}
+# These are timed only where the network runs alone.
+ALSO_SEEDED = {"yolov4-tiny-416": ("yolov4-tiny", 416), "yolov3-mobilenetv4-416": (f"yolov3-{DEFAULT_BACKBONE}", 416)}
+IMPORTED = {
+    "yolov8n-640": "models/onnx/yolov8n_640_float.onnx",
+    "yolov5n-640": "models/onnx/yolov5n_fp16.onnx",
+    "yolox-nano-416": "models/onnx/yolox_nano.onnx",
 }
 
 frame = functools.cache(sample_frame)
@@ -42,8 +54,28 @@ def model(name: str, data: Path | None) -> Model:
     return seeded_model(source, size=size, boxes=4, picture=frame(), sharpness=3).with_input(resize="stretch")
 
 
+def _any_model(name: str, data: Path | None) -> Model | Path:
+    if name in IMPORTED:
+        return in_data(data, IMPORTED[name])
+    if name not in ALSO_SEEDED:
+        return model(name, data)
+    source, size = ALSO_SEEDED[name]
+    if source in BUILTIN:
+        return seeded_model(source, size=size, boxes=4, picture=frame(), sharpness=3)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return timm_model(source, COCO_NAMES, (size, size), pretrained=False).eval()
+
+
+def cpu_plan(name: str, data: Path | None, folder: Path) -> Plan:
+    """With default settings, so it has been verified. It is built once in each folder."""
+    if not (path := folder / f"{name}.plan").exists():
+        build(path, _any_model(name, data), device="cpu")
+    return read_plan(path)
+
+
 def label(name: str) -> str:
-    return f"{name} (seeded weights)" if name in SEEDED else name
+    return f"{name} (seeded weights)" if name in SEEDED | ALSO_SEEDED else name
 
 
 def photos(data: Path | None, count: int) -> list[np.ndarray]:

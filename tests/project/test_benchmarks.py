@@ -82,3 +82,11 @@ def test_the_gpu_check_goes_on_after_a_failure(tmp_path):
     rows = [line.split(" | ") for line in (tmp_path / "gpu-check.md").read_text().splitlines()[4:]]
     assert [row[1] for row in rows] == ["FAILED with status 3", "FAILED: stopped after 1 s", "passed"]
     assert sum(max(step.seconds for step in stage) for stage in gpu_check.stages(tmp_path)) < 8 * 60
+
+
+def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
+    monkeypatch.setitem(workloads.SEEDED, "yolov3-tiny-416", ("yolov3-tiny", 96))
+    arguments = "network layers --models yolov3-tiny-416 --device cpu --seconds 0.01 --out".split()
+    assert command.main([*arguments, str(tmp_path)]) == 0
+    text = (tmp_path / "cpu.md").read_text()
+    assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 16 |"))

@@ -1,0 +1,110 @@
+"""The network alone on the CPU, at batch 1: against other runtimes, held to AVX2, and beside a busy process."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from benchmarks import runtimes, workloads
+from benchmarks.compare import Bench, Case, Maker, compare
+from benchmarks.peers import NotAvailableError
+from yolort import ops
+from yolort.backends.cpu import open_network
+from yolort.backends.openvino.network import native_precisions
+from yolort.core.plan import Plan
+from yolort.core.threads import thread_count
+from yolort.core.timing import measure
+
+MAIN_MODELS = "yolov3-416", "yolov8n-640"  # only these meet the slower runtimes
+_MOST_ERROR = 0.05
+
+
+def input_for(plan: Plan) -> np.ndarray:
+    spec = plan.info.spec
+    return ops.preprocess([workloads.frame()], spec.size, spec.resize, spec.preprocessing)[0].numpy()
+
+
+def _ours(plan: Plan, precision: str) -> runtimes.Run:
+    step = open_network(replace(plan, info=replace(plan.info, precision=precision)), thread_count(None)).steps[0]
+    step.input[:] = input_for(plan)
+    return lambda: (step.run(), step.heads)[1]
+
+
+def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
+    image, default = input_for(plan), plan.info.precision
+    file = runtimes.save_for_one_image(onnx.load_from_string(plan.payload), folder / "network.onnx")
+    wanted = [head.copy() for head in runtimes.openvino(file, image, "fp32")()]
+    fastest = "bf16" if "bf16" in native_precisions() and "ONEDNN_MAX_CPU_ISA" not in os.environ else "fp32"
+    makers: dict[str, Maker] = {f"yolort, {p}": functools.partial(_ours, plan, p) for p in (default, "fp32")}
+    makers |= {f"OpenVINO, {p}": functools.partial(runtimes.openvino, file, image, p) for p in (fastest, "fp32")}
+    if name in MAIN_MODELS and "YOLORT_MAX_ISA" not in os.environ:  # the others cannot be held to an instruction set
+        makers |= {f"ncnn, {p}": functools.partial(runtimes.ncnn, file, image, p) for p in (fastest, "fp32")}
+        makers["ONNX Runtime, fp32"] = functools.partial(runtimes.onnx_runtime, file, image)
+        makers["MNN, fp32"] = functools.partial(runtimes.mnn, file, image)
+    errors: dict[str, float] = {}
+
+    def checked(contender: str) -> Any:
+        run = makers[contender]()
+        pairs = zip(run(), wanted, strict=True)
+        errors[contender] = max(float(np.linalg.norm(np.asarray(a) - b) / np.linalg.norm(b)) for a, b in pairs)
+        if not errors[contender] <= _MOST_ERROR:
+            raise ValueError(f"a head is {errors[contender]:.2g} off the reference")
+        return run
+
+    case = compare(workloads.label(name), {one: functools.partial(checked, one) for one in makers}, None, bench.seconds)
+    case.facts["yolort runs it on"] = "its own kernels" if plan.program else "OpenVINO"
+    del errors["OpenVINO, fp32"]
+    case.facts["worst head's relative error, from OpenVINO's fp32"] = "; ".join(
+        f"{k} {v:.1e}" for k, v in errors.items()
+    )
+    return case
+
+
+def plans(bench: Bench, names: tuple[str, ...]) -> Iterator[tuple[str, Plan] | Case]:
+    for name in filter(bench.models.__contains__, names if bench.device == "cpu" else ()):
+        try:
+            yield name, workloads.cpu_plan(name, bench.data, bench.scratch)
+        except NotAvailableError as error:
+            yield Case.not_run(name, error)
+
+
+def run(bench: Bench) -> Iterator[Case]:
+    for one in plans(bench, bench.models):
+        with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
+            yield one if isinstance(one, Case) else _case(bench, *one, Path(folder))
+
+
+def held_to_avx2(bench: Bench) -> Iterator[Case]:
+    """In a process of its own, since OpenVINO reads its limit once."""
+    if bench.device != "cpu" or not (names := [name for name in MAIN_MODELS if name in bench.models]):
+        return
+    command = [sys.executable, "-m", "benchmarks", "network", "--device=cpu", f"--seconds={bench.seconds}"]
+    command += ["--models", *names, f"--out={bench.scratch}", *[f"--data={bench.data}"] * bool(bench.data)]
+    limits = {"YOLORT_MAX_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | limits, check=True, capture_output=True)
+    for cases in json.loads((bench.scratch / "cpu.json").read_text())["sections"].values():
+        yield from (Case(**case) for case in cases if case["title"] != "every case")
+
+
+def beside_a_busy_process(bench: Bench) -> Iterator[Case]:
+    for one in plans(bench, (*MAIN_MODELS, "yolo-fastest-xl-320")):
+        if isinstance(one, Case):
+            continue
+        call = {"yolort": _ours(one[1], one[1].info.precision)}
+        idle = measure(call, bench.seconds)["yolort"]
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                busy = measure(call, bench.seconds)["yolort"]
+            finally:
+                other.kill()
+        rows = [{"contender": title, **vars(timing)} for title, timing in (("idle", idle), ("beside it", busy))]
+        yield Case(workloads.label(one[0]), rows)
