@@ -91,7 +91,7 @@ def main(arguments: list[str] | None = None) -> int:
     for device in [options.device] if options.device else ["cpu"] + ["cuda"] * (not why_no_gpu()):
         with tempfile.TemporaryDirectory() as scratch:
             bench = Bench(device, options.seconds, options.data, Path(scratch), tuple(options.models))
-            passed &= run(bench, options.sections or list(SECTIONS), options.out)
+            passed &= run(bench, [name for name in SECTIONS if name in (options.sections or SECTIONS)], options.out)
         print(f"Wrote {options.out / device}.md")
     return 0 if passed else 1
 

@@ -168,10 +168,10 @@ def schedule(model: onnx.ModelProto, payload: bytes) -> dict[str, Any]:
 
     program = []
     for operation in layout.operations:
-        views = {"output": view(operation.output), "input": view(operation.inputs[0])}
-        views |= {"residual": view(name) for name in operation.inputs[1:]}
-        filters = {
+        names = zip(("output", "input", "residual"), [operation.output, *operation.inputs], strict=False)
+        views: dict[str, Any] = {role: view(name) for role, name in names}
+        filters: dict[str, Any] = {
             name: weights.filter(operation.fields[name]) for name in ("depthwise", "filter") if name in operation.fields
         }
-        program.append({"kind": operation.kind, **views, **operation.fields, **filters})
+        program.append(operation.fields | views | filters | {"kind": operation.kind})
     return {"arena": arena, "operations": program}
