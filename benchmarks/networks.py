@@ -25,7 +25,7 @@ from yolort.core.threads import thread_count
 from yolort.core.timing import measure
 
 MAIN_MODELS = "yolov3-416", "yolov8n-640"  # only these meet the slower runtimes
-_MOST_ERROR = 0.05
+_MOST_ERROR = 0.1  # bf16 alone moves YOLOX-Nano by half of this
 
 
 def input_for(plan: Plan) -> np.ndarray:

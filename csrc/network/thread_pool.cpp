@@ -38,12 +38,13 @@ void ThreadPool::Signal::add(uint64_t amount) {
   changed_.notify_all();
 }
 
-void ThreadPool::Signal::wait_for(uint64_t value) {
+void ThreadPool::Signal::wait_for(uint64_t value, bool yielding) {
   if (value_ >= value) return;
   for (const auto end = std::chrono::steady_clock::now() + kSpin; std::chrono::steady_clock::now() < end;) {
-    for (int spin = 0; spin < 16; ++spin, pause()) {
+    for (int spin = 0; spin < 128; ++spin, pause()) {
       if (value_ >= value) return;
     }
+    if (yielding) std::this_thread::yield();
   }
   std::unique_lock lock(mutex_);
   ++sleepers_;
@@ -82,7 +83,7 @@ void ThreadPool::run(int count, const void* state, Function function) {
   }
   jobs_.add(1);
   do_tasks(0);
-  finished_tasks_.wait_for(all_finished);
+  finished_tasks_.wait_for(all_finished, false);
 }
 
 // A task of `owner`'s, or -1.
@@ -110,7 +111,7 @@ void ThreadPool::do_tasks(int thread) {
 void ThreadPool::serve(int thread) {
   const FlushSubnormals flushing;
   for (uint64_t seen = 0; !stopping_;) {
-    jobs_.wait_for(seen + 1);
+    jobs_.wait_for(seen + 1, true);  // the thread that is to give it work may be waiting for this very core
     seen = jobs_.value();
     do_tasks(thread);
   }

@@ -42,7 +42,7 @@ class ThreadPool {
    public:
     uint64_t value() const { return value_.load(); }
     void add(uint64_t amount);
-    void wait_for(uint64_t value);
+    void wait_for(uint64_t value, bool yielding);
 
    private:
     std::atomic<uint64_t> value_{0};
