@@ -1,4 +1,4 @@
-"""Train, compile and serve YOLOv2/YOLOv3-family detectors."""
+"""Train, import, compile and serve YOLO detectors."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
