@@ -19,6 +19,8 @@ def test_the_demo_needs_no_network_and_leaves_what_it_promises(cli, monkeypatch)
     report = json.loads((root / "report.json").read_text(encoding="utf-8"))
     assert (outcome.code, attempts, report["split"], report["images"]) == (0, [], "test", 60)
     assert report["ap50"] >= 0.85
+    assert report["precision"] in ("bf16", "int16", "fp32")
+    assert 0.5 < report["box_precision"] <= 1
     assert (root / "latency.txt").read_text() in outcome.out
     assert all(Image.open(root / name).width > 400 for name in ("detections.jpg", "precision-recall.png"))
     with av.open(root / "detections.mp4") as video:

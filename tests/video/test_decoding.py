@@ -13,6 +13,7 @@ from PIL import Image
 from video.clips import difference, moving, read_clip, until_error, write_clip
 
 from yolort import Detector
+from yolort.common.extras import install_command
 from yolort.images import read_rgb
 
 BARS = np.repeat(np.array([[(30, 30, 220), (30, 220, 30), (220, 30, 30), (240, 240, 240)]] * 32, np.uint8), 32, 1)
@@ -233,4 +234,4 @@ def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
 @pytest.mark.parametrize("version", ["18.1.0", "19.1.0"])
 def test_a_pyav_that_does_not_work_is_named(detector, clip, monkeypatch, version):
     monkeypatch.setattr(av, "__version__", version)
-    assert f"this is {version}. Run: pip install 'av>=18.1.1,<19'" in until_error(detector.stream(clip))[1]
+    assert f"this is {version}. Run: {install_command('video')}" in until_error(detector.stream(clip))[1]

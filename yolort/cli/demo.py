@@ -30,4 +30,5 @@ def command(
     closing = (
         f"Look at {root / 'detections.jpg'} and {root / 'detections.mp4'}.\nNext, on your own data: yolort train DATA"
     )
-    report(json_file, result, f"{describe(result)}\n\n{latency}\n\n{closing}")
+    scores = describe(result | {"precision": result["box_precision"]})
+    report(json_file, result, f"{scores}\n\n{latency}\n\n{closing}")

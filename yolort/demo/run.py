@@ -78,6 +78,7 @@ def demo(folder: StrPath | None = None, device: str | None = None, **length: flo
         log.info("[5/5] Detecting in a video, and timing")
         report["video"] = _detect_in_video(detector, root / "shapes.mp4", root / "detections.mp4")
         report["speed"] = bench(detector, shown[0], seconds=1.0)
+    report["box_precision"] = report["precision"]  # in this report, "precision" is the engine's number format
     report |= {"folder": str(root), "backend": built["backend"], "precision": built["precision"]}
     write_json(root / "report.json", report)
     return report
