@@ -12,7 +12,7 @@ from video.clips import moving, read_clip
 
 from yolort import Detections, Detector, YolortError
 from yolort.data.dataset import open_dataset
-from yolort.data.formats.writers import WRITERS, LabelledImage
+from yolort.data.formats.writers import WRITERS, EncodedImage
 from yolort.images import builtin_images, read_rgb
 
 formats = pytest.mark.parametrize("kind", WRITERS)
@@ -77,7 +77,7 @@ def test_class_names_stay_text(tmp_path, kind):
     xyxy = np.array([[k, 0, 9, 9] for k in range(5)], np.float32)
     writer = WRITERS[kind](tmp_path, names)
     size = Image.open(photo := builtin_images()[0]).size
-    writer.add("a", LabelledImage(photo.read_bytes(), ".jpg", size, xyxy, np.arange(5)))
+    writer.add("a", EncodedImage(photo.read_bytes(), ".jpg", size, xyxy, np.arange(5)))
     writer.close()
     split = read_back(tmp_path)
     assert [split.names[k] for k in split.samples[0].class_id] == names

@@ -3,7 +3,6 @@
 import json
 import shlex
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,9 +70,11 @@ def command(
     named = {"epochs": epochs, "minutes": minutes, "batch": batch, "lr": lr, "loss": loss, "freeze": freeze}
     named |= {"precision": precision, "seed": seed, "class_ratio": class_ratio}
     settings = dict(map(_setting, changes or [])) | {name: value for name, value in named.items() if value is not None}
-    request = Request(data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images)
+    request = Request(
+        data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads
+    )
     keep_freed_memory()
-    run = run_training(replace(request, threads=threads), started)
+    run = run_training(request, started)
     if run.scores:
         scores, after = (_DETECTOR, _AFTER_DETECTOR) if "ap" in run.scores else (_CLASSIFIER, _AFTER_CLASSIFIER)
         text = f"{scores}\n{after if run.learned else _AFTER_NOTHING}"

@@ -1,6 +1,5 @@
 """Detections as COCO's results JSON, with the ids that the dataset gives its images and classes."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,12 +9,11 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from yolort.common import limits
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, compact_json, read_text, reading, write_text
+from yolort.common.files import StrPath, compact_json, reading, write_text
 from yolort.core.detections import Detections
 from yolort.data.dataset import Dataset
-from yolort.data.formats.coco import read_categories
+from yolort.data.formats.coco import read_categories, read_document
 from yolort.data.split import Sample
 from yolort.evaluation.classes import Matched
 
@@ -64,7 +62,7 @@ def _by_model_class(matched: Matched, category_ids: Sequence[Any]) -> dict[int, 
 
 
 def _coco_ids(path: Path, samples: Sequence[Sample], matched: Matched) -> dict[Path, Ids]:
-    document = json.loads(read_text(path, limits.ANNOTATION_BYTES))
+    document = read_document(path)
     if not isinstance(document, dict) or "annotations" not in document:  # a list of classes, beside other labels
         return {}
     as_written = {str(entry["id"]): entry["id"] for entry in document["categories"]}

@@ -1,5 +1,6 @@
 """From ONNX to a short list of fused operations. Every executor of yolort's own starts from this."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -86,6 +87,14 @@ def activation_of(graph: Graph, name: str) -> tuple[Step, list[Node]]:
         case ["Sigmoid", "Mul"] if graph.only_readers(readers[0].outputs[0]) == readers[1:]:
             return (Activation.SWISH.value, 0.0), readers
     return NO_STEP, []
+
+
+def repeats_pixels(resize: Mapping[str, Any]) -> bool:
+    """Whether a Resize with these attributes only repeats each pixel, where its scales are whole numbers."""
+    transform = resize.get("coordinate_transformation_mode", b"half_pixel")
+    rounding = resize.get("nearest_mode", b"round_prefer_floor")
+    repeats = rounding == b"floor" if transform == b"asymmetric" else b"half" in transform and b"round" in rounding
+    return resize.get("mode", b"nearest") == b"nearest" and repeats
 
 
 def _fused(graph: Graph, convolution: Node) -> Graph:

@@ -105,8 +105,10 @@ def train(
         class_images: a folder with a folder for each class, whose images train the tree's classes without boxes.
         settings: `epochs` or `minutes`, and anything else that `Recipe.from_settings` takes.
     """
-    request = Request(data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images)
-    return run_training(replace(request, threads=threads), time.monotonic())
+    request = Request(
+        data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads
+    )
+    return run_training(request, time.monotonic())
 
 
 def run_training(request: Request, started: float) -> Trained:

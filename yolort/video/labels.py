@@ -9,7 +9,7 @@ from PIL import Image
 
 from yolort.common.errors import YolortError
 from yolort.common.files import reading
-from yolort.data.formats.writers import WRITERS, LabelledImage
+from yolort.data.formats.writers import WRITERS, EncodedImage
 from yolort.images.formats import DECODING_ERRORS, open_image, orientation
 from yolort.video.result import Result
 from yolort.video.signals import uninterrupted
@@ -34,7 +34,7 @@ class LabelSaver:
         stem = re.sub(r"[^\w-]+", "_", source.stem(with_folders=True))  # lists and tools split names at other signs
         stem += "" if source.kind == "image" else f"_{result.index:06d}"
         content, suffix = _original(source) or _encoded(result)
-        self.dataset.add(stem, LabelledImage(content, suffix, result.pixels.size, found.xyxy, found.class_id))
+        self.dataset.add(stem, EncodedImage(content, suffix, result.pixels.size, found.xyxy, found.class_id))
 
     def finish(self, source: Source) -> None:
         """A dataset has nothing to do at the end of one source."""

@@ -115,11 +115,13 @@ def _own_copy(frame: Frame) -> Frame:
 
 
 def _check_av() -> None:
-    remedy = f"Run: {install_command('video')}"
+    def refusal(cause: str) -> YolortError:
+        return YolortError(f"video needs PyAV{cause}. Run: {install_command('video')}")
+
     try:
         import av
     except ImportError as error:
-        raise YolortError(f"video needs PyAV ({error}). {remedy}") from error
+        raise refusal(f" ({error})") from error
     # PyAV 19.1.0 aborts the process when an HTTP playlist's last segments are missing, and 19 has no metadata_errors.
     if not (18, 1, 1) <= tuple(map(int, re.findall(r"\d+", av.__version__)[:3])) < (19,):
-        raise YolortError(f"video needs PyAV 18, from 18.1.1, and this is {av.__version__}. {remedy}")
+        raise refusal(f" 18, from 18.1.1, and this is {av.__version__}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from yolort._C import Activation
 from yolort.common.errors import YolortError
-from yolort.graph.lowering import FUSED, NO_STEP, Graph, Node, Step, activation_of
+from yolort.graph.lowering import FUSED, NO_STEP, Graph, Node, Step, activation_of, repeats_pixels
 
 _KEEP_ORDER = {one.value for one in (Activation.LINEAR, Activation.LEAKY, Activation.RELU6, Activation.LOGISTIC)}
 _POINTWISE = {"rows": 1, "columns": 1, "stride": 1, "dilation": 1, "top": 0, "left": 0}
@@ -130,13 +130,7 @@ class _Reader:
         _need(len(before) == len(after) == 4 and all(before[1:]), node, "of no fixed size")
         scale, scales = after[2] // before[2], self._constant(node, 2, np.empty(0))
         whole = after[1:] == (before[1], before[2] * scale, before[3] * scale) and (scales == scales.round()).all()
-        rule = a.get("coordinate_transformation_mode", b"half_pixel"), a.get("nearest_mode", b"round_prefer_floor")
-        repeats = rule == (b"asymmetric", b"floor") or (b"half_pixel" in rule[0] and rule[1].startswith(b"round"))
-        _need(
-            a.get("mode", b"nearest") == b"nearest" and whole and repeats and 1 <= scale <= _WIDEST_WINDOW,
-            node,
-            "other than repeating pixels",
-        )
+        _need(repeats_pixels(a) and whole and 1 <= scale <= _WIDEST_WINDOW, node, "other than repeating pixels")
         self._add("upsample", node.inputs[:1], node.outputs[0], window={"stride": scale})
 
     def _read_add(self, node: Node) -> None:

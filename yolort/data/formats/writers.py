@@ -35,7 +35,7 @@ LabelFormat: TypeAlias = Literal["yolo", "coco", "voc"]
 _INDEX_SECONDS = 30.0  # how often the file that lists the whole dataset is brought up to date
 
 
-class LabelledImage(NamedTuple):
+class EncodedImage(NamedTuple):
     content: bytes  # of the image's file
     suffix: str
     size: tuple[int, int]
@@ -95,7 +95,7 @@ class DatasetWriter(abc.ABC):
         self._images = {folded(path.stem): path for path in files_under(self.root / self._IMAGES, depth=0)}
         self._labelled = {folded(path.stem) for path in self._labelled_files()}
 
-    def add(self, stem: str, image: LabelledImage) -> None:
+    def add(self, stem: str, image: EncodedImage) -> None:
         if self._lock is None:
             self._open()
         stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))

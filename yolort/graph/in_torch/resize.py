@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from yolort.graph.lowering import repeats_pixels
+
 ROUNDINGS = {
     b"round_prefer_floor": lambda position: (position - 0.5).ceil(),
     b"round_prefer_ceil": lambda position: (position + 0.5).floor(),
@@ -36,13 +38,12 @@ def resize(a: Mapping[str, Any], x: Tensor, roi: Any = None, scales: Any = None,
 
 def _as_in_torch(a: Mapping[str, Any], factors: list[float]) -> dict[str, Any] | None:
     """The options under which `interpolate` gives the same result, if there are any."""
-    transform, rounding = a["coordinate_transformation_mode"], a["nearest_mode"]
+    transform = a["coordinate_transformation_mode"]
     if any(factor not in (1, 2, 4, 8, 16, 32) for factor in factors):  # torch's positions are exact for these
         return None
     if a["mode"] == b"linear" and transform != b"asymmetric":
         return {"mode": "bilinear", "align_corners": transform == b"align_corners"}
-    repeats = rounding == b"floor" if transform == b"asymmetric" else b"half" in transform and b"round" in rounding
-    return {"mode": "nearest"} if a["mode"] == b"nearest" and repeats else None
+    return {"mode": "nearest"} if repeats_pixels(a) else None
 
 
 def _positions(a: Mapping[str, Any], x: Tensor, axis: int, factor: float, exact_length: float) -> Tensor:
