@@ -13,6 +13,7 @@ import pytest
 from support.datasets import picture, write
 
 from yolort.cli import COMMANDS
+from yolort.core.installation import is_installed
 from yolort.images import builtin_images
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +50,10 @@ def folder(tiny_files, tiny_plan, tmp_path, monkeypatch):
 
 
 def test_its_blocks_run(page, folder, cli):
-    for _, language, text in (block for block in blocks(page) if not block[0]):
+    runnable = [(language, text) for skipped, language, text in blocks(page) if not skipped]
+    for language, text in sorted(runnable, key=lambda block: "track=True" in block[1]):  # a skip ends the test
+        if "track=True" in text and not is_installed("trackers"):
+            pytest.skip("trackers is not installed")
         if language == "python":
             exec(text, {})
             continue
