@@ -23,6 +23,9 @@ ModelOption = Annotated[
 WeightsOption = Annotated[Path | None, typer.Option(help="Darknet weights.", show_default="the model's own")]
 NamesOption = Annotated[Path | None, typer.Option(help="Class names, one a line.", show_default="the model's own")]
 SizeOption = Annotated[str | None, typer.Option(help="416, or width x height.", show_default="the model's own")]
+NoRectOption = Annotated[
+    bool, typer.Option("--no-rect", help="Pad each frame to the plan's whole size, not only to its stride.")
+]
 ResizeOption = Annotated[str | None, typer.Option(help="letterbox or stretch.", show_default="as it was trained")]
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from yolort.cli.common import DeviceOption, refuse_overwrite
+from yolort.cli.common import DeviceOption, NoRectOption, refuse_overwrite
 from yolort.common.files import refuse_url
 
 _INTERRUPTED = 130
@@ -47,6 +47,7 @@ def command(
         str | None, typer.Option(help="With a class tree: score just these classes, or those of a .map file.")
     ] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Also run overlapping tiles, to find small objects.")] = False,
+    no_rect: NoRectOption = False,
     track: Annotated[bool, typer.Option("--track", help="Give each object an id that follows it.")] = False,
     fps: Annotated[
         float | None, typer.Option(help="Take at most this many frames of each second.", show_default="all")
@@ -103,7 +104,7 @@ def command(
             options["subset"] = subset if is_file else _class_keys([subset], detector.names)
         quiet = "-" in (json_file, csv_file)
         tally = Tally(found, quiet, detector.settings(**options).max_det, None if tile else detector.spec)
-        options |= {"tile": tile, "track": track, "fps": fps, "start": start, "end": end}
+        options |= {"tile": tile, "rect": not no_rect, "track": track, "fps": fps, "start": start, "end": end}
         options |= {"live": live, "timeout": timeout, "reconnect": reconnect, "nvdec": nvdec}
         options |= {"hide_labels": hide_labels, "label_format": label_format.value, **paths}
         stack.enter_context(terminate_as_interrupt())

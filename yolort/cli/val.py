@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from yolort.cli.common import DeviceOption, JsonOption, check_json_file, refuse_overwrite, report, table
+from yolort.cli.common import DeviceOption, JsonOption, NoRectOption, check_json_file, refuse_overwrite, report, table
 
 WORST = 10
 _SCORES = {"ap": "AP", "ap50": "AP50", "voc07": "VOC07", "voc12": "VOC12"}
@@ -29,6 +29,7 @@ def command(
     iou: Annotated[float | None, typer.Option(help="The NMS threshold.", show_default="0.45")] = None,
     max_det: Annotated[int | None, typer.Option(help="The most detections an image.", show_default="1000")] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Detect on tiles too, for small objects.")] = False,
+    no_rect: NoRectOption = False,
     plots: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Draw the confusion matrix, F1, PR curves and the worst images.")
     ] = None,
@@ -57,6 +58,7 @@ def command(
         iou=iou,
         max_det=max_det,
         tile=tile,
+        rect=not no_rect,
         loss=preset if loss else None,
         curves=curves,
         plots=plots,

@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
         tree_conf: with a class tree, name the most specific class whose probability is above this (0.5).
         subset: with a class tree, score just these classes instead: names, ids, or a Darknet .map file.
         tile: also run overlapping tiles of the frame, to find objects that shrinking it would lose (False).
+        rect: on a plan that can, pad a frame only to the network's stride (True), or else to the plan's whole size.
     """
 
     conf: float | Mapping[ClassKey, float]
@@ -46,6 +47,7 @@ class Options(TypedDict, total=False):
     tree_conf: float
     subset: Iterable[ClassKey] | StrPath | None
     tile: bool
+    rect: bool
 
 
 def settle(options: Options) -> Options:

@@ -24,6 +24,7 @@ class Settings:
         diou_beta: see `Spec`. None takes the model's.
         tree_conf: with a class tree, descend while the class's probability is above this.
         tree_subset: with a class tree, do not descend, but score each class that `conf` does not leave out.
+        rect: an engine that takes any shape pads each frame only to its stride. The ops ignore it.
     """
 
     conf: float | tuple[float, ...] = 0.25
@@ -34,6 +35,7 @@ class Settings:
     diou_beta: float | None = None
     tree_conf: float = 0.5
     tree_subset: bool = False
+    rect: bool = True
 
     def __post_init__(self) -> None:
         shares = [("conf", value) for value in np.unique(self.conf) if value != np.inf]
