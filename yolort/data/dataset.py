@@ -9,13 +9,13 @@ from pathlib import Path
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, reading
-from yolort.data.copies import darkmark_photos, repeated_in
+from yolort.data.duplicates import darkmark_photos, repeated_in
 from yolort.data.formats import class_folders, coco, darknet, oneline, voc
 from yolort.data.hold_out import hold_out
+from yolort.data.orphans import SNIFFED, holds_labels, start_of, unused_files
 from yolort.data.paths import data_files
-from yolort.data.roles import ALL, OTHER, role
 from yolort.data.split import Collector, Listing, Note, Readers, Split
-from yolort.data.unused import SNIFFED, holds_labels, start_of, unused_files
+from yolort.data.split_names import ALL, OTHER, role
 from yolort.images import is_image
 
 _YAML = ".yaml", ".yml"

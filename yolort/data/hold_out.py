@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from yolort.common.errors import YolortError
-from yolort.data.copies import darkmark_photos
+from yolort.data.duplicates import darkmark_photos
 from yolort.data.split import Note, Split
 
 HELD_OUT = "held-out"

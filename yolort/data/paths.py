@@ -10,7 +10,7 @@ from pathlib import Path
 
 from yolort.common.files import files_under
 from yolort.common.runs import is_run_output
-from yolort.data.roles import role_of_path
+from yolort.data.split_names import role_of_path
 from yolort.images import is_image
 
 

@@ -21,11 +21,11 @@ from yolort.data.split import Note, Sample
 from yolort.detector import Detector
 from yolort.drawing.charts import check_chart_path
 from yolort.evaluation.classes import Matched, match_classes
+from yolort.evaluation.leakage import checkpoint_of, images_to_score
 from yolort.evaluation.plots import plot_paths, save_curves, save_plots
 from yolort.evaluation.results import check_results_path, dataset_ids, write_results
 from yolort.evaluation.scores import add_thresholds, score
 from yolort.evaluation.thresholds import sweeps
-from yolort.evaluation.unseen import checkpoint_of, images_to_score
 from yolort.images import read_rgb
 from yolort.ops.loss_config import LossConfig, loss_config
 
@@ -45,6 +45,7 @@ def evaluate(
     iou: float | None = None,
     max_det: int | None = None,
     tile: bool | None = None,
+    rect: bool | None = None,
     loss: str | None = None,
     curves: StrPath | None = None,
     plots: StrPath | None = None,
@@ -60,6 +61,7 @@ def evaluate(
             held out, with that `seed`.
         max_det: the most detections an image; by default the detector's own.
         tile: detect on overlapping tiles too; by default as the detector does.
+        rect: False pads each image to the plan's whole size; by default as the detector does.
         loss: a preset or "default", to list the images by their loss as well.
         curves: an image file for the precision-recall curves.
         plots: a folder for the confusion matrix, F1 by threshold, the precision-recall curves and the worst images.
@@ -88,6 +90,8 @@ def evaluate(
         options: Options = {"conf": conf, "tile": tile, "subset": matched.labelled_classes() if spec.tree else None}
         if max_det is not None:
             options["max_det"] = max_det
+        if rect is not None:
+            options["rect"] = rect
         if iou is not None:
             options["iou"] = iou
         iou = scoring_iou(spec) if iou is None else iou

@@ -17,7 +17,7 @@ from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, write_json
 from yolort.common.runs import BEST, remember_run
 from yolort.core.spec import Size, parse_size
-from yolort.evaluation.unseen import record_training_images
+from yolort.evaluation.leakage import record_training_images
 from yolort.models.checkpoint import read_checkpoint
 from yolort.models.darknet.network import Darknet
 from yolort.models.load import is_classifier
@@ -271,5 +271,5 @@ def _write_dataset_report(folder: Path, training_data: TrainingData, task: Task,
     parts = ("train", training_data.train, task.images.notes), ("val", training_data.val, task.damaged)
     report: dict[str, Any] = {name: replace(split, notes=split.notes + later).to_json() for name, split, later in parts}
     report |= {"class_only": training_data.class_only.to_json()} if training_data.class_only else {}
-    report["unused"] = [note._asdict() for note in training_data.unused]
+    report["unused"] = [note._asdict() for note in training_data.orphans]
     write_json(folder / runs.REPORT, report | {"options": options})

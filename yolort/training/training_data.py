@@ -56,7 +56,7 @@ def on_tree(
     tree = _NamedTree(Path(tree_file))
     mapped = tree.read_map(tree_map, training_data.train.names) if tree_map else {}
     train, val = (tree.place(split, training_data.path, mapped) for split in (training_data.train, training_data.val))
-    class_only, unused = None, training_data.unused
+    class_only, unused = None, training_data.orphans
     if class_images is not None:
         dataset = open_class_folders(class_images)
         log_dataset(dataset, _FULL_LIST)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from yolort.data.paths import data_files
-from yolort.data.roles import ALL, role
 from yolort.data.split import Collector, Label, Readers
+from yolort.data.split_names import ALL, role
 from yolort.images import is_image
 
 _WHOLE = 0, 0, 1, 1

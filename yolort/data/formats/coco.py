@@ -10,8 +10,8 @@ from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import read_text
 from yolort.data.paths import Finder, data_files
-from yolort.data.roles import ALL, role, role_of_path
 from yolort.data.split import Collector, Label, Readers, class_name, number, turned_box, whole_number
+from yolort.data.split_names import ALL, role, role_of_path
 from yolort.images import is_image
 
 

@@ -12,12 +12,12 @@ from yolort.common import limits
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import read_lines, read_text
-from yolort.data.copies import is_darkmark_copy
+from yolort.data.duplicates import is_darkmark_copy
 from yolort.data.formats.names import Names, names_in, names_near
 from yolort.data.formats.yolo_labels import LabelFiles, label_folders, read_labels
 from yolort.data.paths import Finder, data_files
-from yolort.data.roles import ALL, SplitFolders, role
 from yolort.data.split import Collector, Readers, whole_number
+from yolort.data.split_names import ALL, SplitFolders, role
 from yolort.images import is_image
 
 _TEXT_SUFFIXES = (".txt", ".list", ".names", ".labels")

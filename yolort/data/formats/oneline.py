@@ -8,8 +8,8 @@ from pathlib import Path
 from yolort.common.errors import YolortError
 from yolort.data.formats.names import names_near
 from yolort.data.paths import Finder
-from yolort.data.roles import ALL, role
 from yolort.data.split import Collector, Label, Readers, number, whole_number
+from yolort.data.split_names import ALL, role
 from yolort.images import SUFFIXES
 
 # The path ends at its suffix, so it may hold spaces.

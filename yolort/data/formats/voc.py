@@ -10,8 +10,8 @@ from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import reading
 from yolort.data.paths import closest, data_files, folded, is_namesake, parts, shared_tail, without_namesakes
-from yolort.data.roles import SplitFolders, role
 from yolort.data.split import Collector, Label, Readers, class_name, number, turned_box
+from yolort.data.split_names import SplitFolders, role
 from yolort.images import is_image
 
 _MIRROR = "Give the files different names, or lay the XML files out in the same folders as the images."

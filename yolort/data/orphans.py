@@ -8,7 +8,7 @@ from pathlib import Path
 
 from yolort.common.files import files_under, reading
 from yolort.common.runs import is_run_output
-from yolort.data.copies import is_darkmark_copy
+from yolort.data.duplicates import is_darkmark_copy
 from yolort.data.formats.names import is_names_file
 from yolort.data.split import Listing, Note
 from yolort.images import is_image

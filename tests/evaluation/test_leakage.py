@@ -8,7 +8,7 @@ from support.datasets import labelled, write
 import yolort
 from yolort import YolortError
 from yolort.data.dataset import open_dataset
-from yolort.evaluation.unseen import images_to_score, record_training_images
+from yolort.evaluation.leakage import images_to_score, record_training_images
 
 
 def photos(folder, count=20, first=0):

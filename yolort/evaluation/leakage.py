@@ -11,8 +11,8 @@ from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import read_lines, write_text
 from yolort.common.runs import BEST, TRAINED_ON
-from yolort.data.copies import fingerprint, repeated_in
 from yolort.data.dataset import Dataset
+from yolort.data.duplicates import fingerprint, repeated_in
 from yolort.data.hold_out import HELD_OUT, TooFewImagesError
 from yolort.data.paths import exists
 from yolort.data.report import log_dataset, log_split
