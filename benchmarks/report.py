@@ -2,7 +2,6 @@
 
 import datetime
 import importlib.metadata
-import os
 import platform
 import re
 import subprocess
@@ -12,6 +11,7 @@ from typing import Any
 from yolort import __version__
 from yolort.common.files import atomic, write_json, write_text
 from yolort.core.devices import choose_device
+from yolort.core.threads import allowed_cores
 
 _PACKAGES = (
     "torch torchvision openvino onnxruntime ncnn MNN ultralytics opencv-python-headless tensorrt tensorrt-rtx".split()
@@ -27,8 +27,7 @@ def machine() -> dict[str, str]:
     return {
         "date": datetime.date.today().isoformat(),
         "yolort": f"{__version__}, commit {git.stdout.strip() or 'not known'}",
-        "processor": f"{info.get('model name', platform.machine())}, {len(os.sched_getaffinity(0))} cores "
-        f"({', '.join(flags)})",
+        "processor": f"{info.get('model name', platform.machine())}, {len(allowed_cores())} cores ({', '.join(flags)})",
         "GPU": str(choose_device().gpu or "none"),
         "versions": ", ".join([f"Python {platform.python_version()}", *(f"{p.name} {p.version}" for p in installed)]),
     }

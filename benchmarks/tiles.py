@@ -23,7 +23,7 @@ from yolort.evaluation.average_precision import average_precision
 from yolort.evaluation.classes import match_classes
 from yolort.evaluation.evaluate import CONF
 from yolort.images import read_rgb
-from yolort.models.source import load_source
+from yolort.models.importing import import_model
 
 MODEL = "yolo-fastest-xl-320"
 SIZE, CELL = (3840, 2176), (640, 544)  # 4K with a height that the network's stride divides, and one photo's place
@@ -76,7 +76,7 @@ def sliced(detector: Detector, side: int) -> Find:
 
 def _at_full_size(bench: Bench, model: Model, info: PlanInfo) -> Plan:
     """The plan that `info` describes, for a mosaic's size. It is not verified again, which takes minutes at 4K."""
-    source, choice = load_source(model, None, None, SIZE, None), choose_backend("auto", bench.device)
+    source, choice = import_model(model, None, None, SIZE, None), choose_backend("auto", bench.device)
     info = replace(info, spec=source.spec, head_shapes=source.head_shapes)
     return choice.backend.compile(bench.scratch / "full-size.plan", source.graph, info, choice.gpu)
 

@@ -3,16 +3,22 @@ file(GLOB YOLORT_NETWORK_SOURCES CONFIGURE_DEPENDS "${YOLORT_ROOT}/csrc/network/
 
 function(yolort_add_network module)
   target_sources(${module} PRIVATE ${YOLORT_NETWORK_SOURCES})
-  include(CheckCXXCompilerFlag)
-  check_cxx_compiler_flag(-mavx512bf16 YOLORT_COMPILER_HAS_BF16)
-  if(NOT YOLORT_COMPILER_HAS_BF16)  # another processor, or a compiler from before 2020: OpenVINO runs every network
+  # On another processor, OpenVINO runs every network. A compiler's flags do not tell: clang takes x86's anywhere.
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     return()
   endif()
   set(avx2 -mavx2 -mfma)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   set(avx512_bf16 ${avx512} -mavx512vnni -mavx512bf16)
+  set(sets avx2 avx512)
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mavx512bf16 YOLORT_COMPILER_HAS_BF16)  # GCC 9 lacks it
+  if(YOLORT_COMPILER_HAS_BF16)
+    list(APPEND sets avx512_bf16)
+    target_compile_definitions(${module} PRIVATE YOLORT_BF16_KERNELS)
+  endif()
   # They come last and from the least up. Of an inline function that several objects hold, the linker keeps the first.
-  foreach(set avx2 avx512 avx512_bf16)
+  foreach(set ${sets})
     set(target ${module}_${set})
     add_library(${target} STATIC "${YOLORT_ROOT}/csrc/network/kernels/layers.cpp")
     target_include_directories(${target} PRIVATE $<TARGET_PROPERTY:yolort_common,INTERFACE_INCLUDE_DIRECTORIES>)

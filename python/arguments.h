@@ -1,6 +1,7 @@
 // Python's arguments as the ops' own structures.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <tuple>
@@ -20,19 +21,45 @@ T field(py::handle object, const char* name) {
   }
 }
 
+// The place of `name` among `names`.
+template <class Names>
+int index_of(const std::string& name, const Names& names, const char* what) {
+  const auto found = std::find(std::begin(names), std::end(names), name);
+  if (found == std::end(names)) throw py::value_error(name + " is no known " + what);
+  return found - std::begin(names);
+}
+
+// From yolort.core.network.operations.Activation.
+inline Activation activation_from(py::handle fields) {
+  const int kind = index_of(field<std::string>(fields, "kind"), kActivationNames, "activation");
+  const float slope = field<float>(fields, "slope");
+  require(slope >= 0 && slope <= 1, "an activation's slope is not from 0 to 1");
+  return {static_cast<ActivationKind>(kind), slope};
+}
+
 // From yolort.core.heads.HeadFields.
 inline HeadSpec head_spec_from(py::handle fields) {
-  using Integers = std::vector<int32_t>;
-  using Floats = std::vector<float>;
-  return {field<int32_t>(fields, "classes"), field<int32_t>(fields, "width"),          field<int32_t>(fields, "height"),
-          field<Integers>(fields, "kinds"),  field<Integers>(fields, "anchor_counts"), field<Floats>(fields, "anchors"),
-          field<Floats>(fields, "scales")};
+  HeadSpec spec;
+  spec.classes = field<int32_t>(fields, "classes");
+  spec.width = field<int32_t>(fields, "width");
+  spec.height = field<int32_t>(fields, "height");
+  spec.kinds = field<std::vector<int32_t>>(fields, "kinds");
+  spec.anchor_counts = field<std::vector<int32_t>>(fields, "anchor_counts");
+  spec.bins = field<std::vector<int32_t>>(fields, "bins");
+  spec.anchors = field<std::vector<float>>(fields, "anchors");
+  spec.scales = field<std::vector<float>>(fields, "scales");
+  return spec;
 }
 
 // These two are from yolort.core.preprocessing.PreprocessFields.
 inline Placement placement_from(py::handle fields) {
-  return {field<bool>(fields, "letterbox"), field<bool>(fields, "corner"), field<bool>(fields, "round_nearest"),
-          field<bool>(fields, "one_ratio")};
+  const auto [fit_width, fit_height] = field<std::pair<int32_t, int32_t>>(fields, "fit");
+  return {field<bool>(fields, "letterbox"),
+          field<bool>(fields, "corner"),
+          field<bool>(fields, "round_nearest"),
+          field<bool>(fields, "one_ratio"),
+          fit_width,
+          fit_height};
 }
 
 inline PixelFormat format_from(py::handle fields) {
@@ -61,19 +88,33 @@ inline HeadTensor head_tensor(const Tensor& tensor, int64_t batch) {
           static_cast<int32_t>(shape[3])};
 }
 
+// A head is one joined tensor, or a dict with a tensor for each of its branches.
+inline std::vector<py::object> tensors_of(const py::object& head) {
+  if (!py::isinstance<py::dict>(head)) return {head};
+  std::vector<py::object> tensors;
+  for (const char* name : kBranchNames) {
+    if (head.contains(name)) tensors.push_back(head[name]);
+  }
+  require(tensors.size() == py::len(head), "a head has a branch of no known name");
+  return tensors;
+}
+
 inline Heads heads_from(const std::vector<py::object>& objects, py::handle fields, const py::object& tree,
                         bool on_device) {
   const HeadSpec spec = head_spec_from(fields);
   require(!objects.empty(), "there must be at least one head");
-  std::vector<HeadTensor> tensors;
+  std::vector<HeadTensors> tensors;
   DType dtype{};
   int64_t batch = -1;
-  for (const py::object& object : objects) {
-    const Tensor tensor(object, "each head", on_device);
-    tensor.expect(tensors.empty() || tensor.float_type() == dtype, "must have the same type");
-    tensors.push_back(head_tensor(tensor, batch));
-    dtype = tensor.float_type();
-    batch = tensor.shape[0];
+  for (const py::object& head : objects) {
+    tensors.emplace_back();
+    for (const py::object& object : tensors_of(head)) {
+      const Tensor tensor(object, "each head", on_device);
+      tensor.expect(batch < 0 || tensor.float_type() == dtype, "must have the same type");
+      tensors.back().push_back(head_tensor(tensor, batch));
+      dtype = tensor.float_type();
+      batch = tensor.shape[0];
+    }
   }
   const TreeNode* nodes = tree.is_none()
                               ? nullptr

@@ -34,24 +34,46 @@ struct Cuda {
     cuda::preprocess(Tensor(table, "table", kOnDevice).as<Frame>("uint8", {input.batch, sizeof(Frame)}), input, stream);
   }
 
-  using Step = std::pair<int32_t, float>;  // an Activation and its slope
-
-  void epilogue(py::object values, py::object bias, Step before, py::object residual, Step after) const {
-    const Tensor tensor(values, "values", kOnDevice, Access::kWrite);
-    tensor.expect(tensor.shape.size() == 4 && tensor.size() > 0 && tensor.is_dense({0, 2, 3, 1}),
-                  "must be channels-last");
-    const void* added = nullptr;
-    if (!residual.is_none()) {
-      const Tensor other(residual, "residual", kOnDevice);
-      other.expect(other.shape == tensor.shape && other.dtype == tensor.dtype && other.is_dense({0, 2, 3, 1}),
-                   "must be like the values");
-      added = other.data;
+  // Some channels of a channels-last tensor that has the batch, grid and type of `like`.
+  static Pixels pixels_of(const Tensor& tensor, const Tensor& like) {
+    tensor.expect_shape({like.shape[0], -1, like.shape[2], like.shape[3]});
+    tensor.expect(tensor.dtype == like.dtype, "must have the type of the values");
+    const auto &shape = tensor.shape, &strides = tensor.strides;
+    const int64_t pitch = shape[3] > 1 ? strides[3] : shape[2] > 1 ? strides[2] : shape[0] > 1 ? strides[0] : shape[1];
+    const int64_t wanted[] = {shape[2] * shape[3] * pitch, 1, shape[3] * pitch, pitch};
+    for (int axis = 0; axis < 4; ++axis) {
+      tensor.expect(shape[axis] == 1 || strides[axis] == wanted[axis], "must be channels-last");
     }
-    cuda::epilogue(
-        {tensor.data, added, Tensor(bias, "bias", kOnDevice).as<float>("float32", {tensor.shape[1]}), tensor.size(),
-         static_cast<int32_t>(tensor.shape[1]), tensor.float_type(), static_cast<Activation>(before.first),
-         static_cast<Activation>(after.first), before.second, after.second},
-        stream);
+    return {tensor.data, pitch};
+  }
+
+  // Each output comes with the first of the result's channels that it takes.
+  void epilogue(py::object values, py::object bias, py::object before, py::object residual, py::object after,
+                const std::vector<std::pair<py::object, int32_t>>& outputs) const {
+    const Tensor tensor(values, "values", kOnDevice);
+    tensor.expect(tensor.shape.size() == 4 && tensor.size() > 0, "must be [batch, channels, rows, columns]");
+    require(outputs.size() <= kMaxEpilogueOutputs, "the epilogue has too many outputs");
+    Epilogue epilogue{};
+    epilogue.values = pixels_of(tensor, tensor);
+    epilogue.channels = tensor.shape[1];
+    epilogue.pixels = tensor.size() / epilogue.channels;
+    epilogue.dtype = tensor.float_type();
+    epilogue.before = activation_from(before);
+    epilogue.after = activation_from(after);
+    if (!bias.is_none()) epilogue.bias = Tensor(bias, "bias", kOnDevice).as<float>("float32", {epilogue.channels});
+    if (!residual.is_none()) {
+      const Tensor added(residual, "residual", kOnDevice);
+      added.expect(added.shape == tensor.shape, "must have the shape of the values");
+      epilogue.residual = pixels_of(added, tensor);
+    }
+    EpilogueOutput* next = epilogue.outputs;
+    for (const auto& [object, first] : outputs) {
+      const Tensor output(object, "each output", kOnDevice, Access::kWrite);
+      const Pixels pixels = pixels_of(output, tensor);
+      output.expect(first >= 0 && first + output.shape[1] <= epilogue.channels, "must take channels of the values");
+      *next++ = {pixels, first, static_cast<int32_t>(output.shape[1])};
+    }
+    cuda::epilogue(epilogue, stream);
   }
 
   static void bind(py::module_& module) {

@@ -3,28 +3,32 @@
 
 #include "tensor.h"
 #include "yolort/decode.h"
+#include "yolort/epilogue.h"
 #include "yolort/preprocess.h"
 #include "yolort/region_loss.h"
 
 namespace yolort::python {
 
+// A dict for each row of the table, as yolort.core.heads.Layout takes it.
+inline py::dict head_layout_table() {
+  constexpr const char* kCodings[] = {"exponential", "squared", "free", "distances", "corners"};
+  py::dict table;
+  for (const auto& [name, layout] : head_layouts()) {
+    py::dict row;
+    row["code"] = table.size();
+    row["coding"] = kCodings[static_cast<int>(layout.coding)];
+    row["anchors"] = !layout.has_anchors ? "none" : layout.anchors_in_cells ? "cells" : "pixels";
+    row["activated"] = layout.activated;
+    row["softmax"] = layout.softmax;
+    row["has_objectness"] = layout.has_objectness;
+    row["has_loss"] = layout.has_loss;
+    table[name] = row;
+  }
+  return table;
+}
+
 inline void bind_layouts(py::module_& module) {
-  py::enum_<HeadKind>(module, "HeadKind", py::module_local())
-      .value("YOLO", HeadKind::kYolo)
-      .value("YOLO_NEW_COORDS", HeadKind::kYoloNewCoords)
-      .value("REGION", HeadKind::kRegion)
-      .value("REGION_LOGISTIC", HeadKind::kRegionLogistic)
-      .value("BOXES", HeadKind::kBoxes)
-      .value("YOLOV5", HeadKind::kYoloV5)
-      .value("YOLOX", HeadKind::kYoloX)
-      .value("DISTANCES", HeadKind::kDistances);
-  py::enum_<Activation>(module, "Activation", py::module_local())
-      .value("LINEAR", Activation::kLinear)
-      .value("LEAKY", Activation::kLeaky)
-      .value("LOGISTIC", Activation::kLogistic)
-      .value("RELU6", Activation::kRelu6)
-      .value("SWISH", Activation::kSwish)
-      .value("MISH", Activation::kMish);
+  module.attr("HEAD_LAYOUTS") = head_layout_table();
 
   // Each is a NumPy type whose fields are all float32.
   PYBIND11_NUMPY_DTYPE(Settings, conf, iou, max_det, multi_label, agnostic, diou_beta, tree_conf, tree_subset);
@@ -43,6 +47,7 @@ inline void bind_layouts(py::module_& module) {
   module.attr("INTERLEAVED_CHANNELS") = kInterleavedChannels;
   module.attr("MAX_HEADS") = kMaxHeads;
   module.attr("MAX_ANCHORS") = kMaxAnchors;
+  module.attr("MAX_EPILOGUE_OUTPUTS") = kMaxEpilogueOutputs;
   module.attr("MAX_BINS") = kMaxBins;
 }
 

@@ -1,9 +1,9 @@
-// yolort._C.Network and Runner. yolort/backends/native/schedule.py writes the operations.
+// yolort._C.Network, MemoryPlan and Runner. yolort/backends/cpu_kernels makes their arguments.
 #include <unistd.h>
 
 #include <mutex>
 
-#include "tensor.h"
+#include "arguments.h"
 #include "yolort/network.h"
 
 namespace yolort::python {
@@ -11,112 +11,142 @@ namespace {
 
 using namespace network;
 
-// `fields[name]`, or `absent` where that is missing or None.
-template <class T>
-T item(py::handle fields, const char* name, T absent = {}) {
-  return fields.contains(name) && !fields[name].is_none() ? fields[name].cast<T>() : absent;
+// From yolort.backends.views.View.
+ChannelRange range_from(py::handle view) {
+  return {field<int>(view, "buffer"), field<int>(view, "first"), field<int>(view, "channels")};
 }
 
-class OperationReader {
- public:
-  explicit OperationReader(std::string_view weights) : weights_(weights) {}
+// The array must outlive the span. It need not be aligned, since it may lie in a plan's bytes.
+Span span_from(py::handle operation, const char* name) {
+  const py::object values = operation.attr(name);
+  require(py::isinstance<py::array_t<float, py::array::c_style>>(values), "weights must be contiguous float32");
+  const auto array = py::reinterpret_borrow<py::array>(values);
+  return {static_cast<const char*>(array.data()), array.size()};
+}
 
-  Operation read(py::handle fields) const {
-    static const std::pair<const char*, Kind> kKinds[] = {
-        {"convolution", Kind::kConvolution},    {"max_pool", Kind::kMaxPool},
-        {"upsample", Kind::kUpsample},          {"add", Kind::kAdd},
-        {"copy_channels", Kind::kCopyChannels}, {"gather", Kind::kGather}};
-    const auto name = item<std::string>(fields, "kind");
-    const auto* kind = std::find_if(std::begin(kKinds), std::end(kKinds), [&](auto& one) { return name == one.first; });
-    require(kind != std::end(kKinds), "an operation is of no known kind");
-    Operation operation;
-    operation.kind = kind->second;
-    operation.input = view(fields["input"]);
-    operation.output = view(fields["output"]);
-    if (fields.contains("residual")) operation.residual = view(fields["residual"]);
-    if (fields.contains("depthwise")) operation.depthwise = filter(fields["depthwise"]);
-    if (fields.contains("filter")) operation.filter = filter(fields["filter"]);
-    if (fields.contains("window")) operation.window = window(fields["window"]);
-    operation.after = step(fields, "after");
-    operation.pool = item<bool>(fields, "pool");
-    operation.zeros = item<int>(fields, "zeros");
-    operation.indices = item<std::vector<int32_t>>(fields, "indices");
-    using Three = std::array<float, 3>;
-    std::copy_n(item<Three>(fields, "gain", {1, 1, 1}).begin(), 3, operation.gain);
-    std::copy_n(item<Three>(fields, "shift").begin(), 3, operation.shift);
-    return operation;
+Window window_from(py::handle operation) {
+  const py::object window = operation.attr("window");
+  return {field<int>(window, "rows"),     field<int>(window, "columns"), field<int>(window, "stride"),
+          field<int>(window, "dilation"), field<int>(window, "top"),     field<int>(window, "left")};
+}
+
+Filter filter_from(py::handle convolution) {
+  return {window_from(convolution), span_from(convolution, "weights"), span_from(convolution, "bias"),
+          activation_from(convolution.attr("activation"))};
+}
+
+// From yolort.backends.cpu_kernels.fusion.FusedConvolution.
+void read_convolution(py::handle fused, Operation& operation) {
+  if (const py::object depthwise = fused.attr("depthwise"); !depthwise.is_none()) {
+    operation.depthwise = filter_from(depthwise);
   }
-
- private:
-  static View view(py::handle fields) {
-    return {item<int>(fields, "buffer"),  item<int64_t>(fields, "offset"), item<int>(fields, "rows"),
-            item<int>(fields, "columns"), item<int>(fields, "channels"),   item<int>(fields, "pitch")};
+  if (const py::object dense = fused.attr("dense"); !dense.is_none()) {
+    operation.filter = filter_from(dense);
+    operation.after = activation_from(dense.attr("after"));
   }
+  operation.pool = field<bool>(fused, "pool");
+  std::copy_n(field<std::array<float, 3>>(fused, "gain").begin(), 3, operation.gain);
+  std::copy_n(field<std::array<float, 3>>(fused, "shift").begin(), 3, operation.shift);
+}
 
-  static Window window(py::handle fields) {
-    return {item(fields, "rows", 1),     item(fields, "columns", 1), item(fields, "stride", 1),
-            item(fields, "dilation", 1), item(fields, "top", 0),     item(fields, "left", 0)};
+// From yolort.backends.views.Step, whose operation is of one of these classes.
+Operation operation_from(py::handle step) {
+  Operation operation;
+  for (py::handle view : step.attr("inputs")) operation.inputs.push_back(range_from(view));
+  operation.output = range_from(step.attr("output"));
+  const py::object source = step.attr("operation");
+  const auto name = field<std::string>(py::type::of(source), "__name__");
+  if (name == "FusedConvolution") {
+    read_convolution(source, operation);
+  } else if (name == "Pool") {
+    operation.kind = field<bool>(source, "average") ? Kind::kAveragePool : Kind::kMaxPool;
+    operation.window = window_from(source);
+    operation.counts_padding = field<bool>(source, "counts_padding");
+  } else if (name == "GlobalPool") {
+    operation.kind = field<bool>(source, "average") ? Kind::kGlobalAveragePool : Kind::kGlobalMaxPool;
+  } else if (name == "Upsample") {
+    operation.kind = Kind::kUpsample;
+    operation.window.stride = field<int>(source, "factor");
+  } else if (name == "Add") {
+    operation.kind = Kind::kAdd;
+    operation.after = activation_from(source.attr("activation"));
+  } else if (name == "Multiply") {
+    operation.kind = Kind::kMultiply;
+  } else if (name == "Scale") {
+    operation.kind = Kind::kScale;
+    operation.filter = {
+        {}, span_from(source, "weights"), span_from(source, "bias"), activation_from(source.attr("activation"))};
+  } else if (name == "Copy") {
+    operation.kind = Kind::kCopy;
+  } else if (name == "Select") {
+    operation.kind = Kind::kSelect;
+    operation.indices = field<std::vector<int32_t>>(source, "channels");
+  } else if (name == "Reorg") {
+    constexpr const char* kOrders[] = {"space_to_depth", "depth_to_space", "darknet"};
+    constexpr Kind kKinds[] = {Kind::kSpaceToDepth, Kind::kDepthToSpace, Kind::kDarknetReorg};
+    operation.kind = kKinds[index_of(field<std::string>(source, "order"), kOrders, "reorg")];
+    operation.window.stride = field<int>(source, "factor");
+  } else {
+    require(name == "Attention", "an operation is of no known kind");
+    operation.kind = Kind::kAttention;
+    operation.heads = field<int>(source, "heads");
+    operation.areas = field<int>(source, "areas");
+    operation.scale = field<float>(source, "scale");
   }
+  return operation;
+}
 
-  static Step step(py::handle fields, const char* name) {
-    const auto [activation, slope] = item<std::pair<int32_t, float>>(fields, name);
-    return {static_cast<Activation>(activation), slope};
+using Pairs = std::vector<std::pair<int, int>>;
+
+std::vector<Grid> grids_from(const Pairs& pairs) {
+  std::vector<Grid> grids;
+  for (const auto& [rows, columns] : pairs) grids.push_back({rows, columns});
+  return grids;
+}
+
+std::shared_ptr<Network> make_network(const py::list& steps, const std::vector<std::pair<std::string, int>>& described,
+                                      const Pairs& usual_grids, const std::string& instruction_set, bool sixteen_bit,
+                                      int threads) {
+  constexpr const char* kStorages[] = {"arena", "image", "output"};
+  std::vector<Operation> operations;
+  for (py::handle step : steps) operations.push_back(operation_from(step));
+  std::vector<Buffer> buffers;
+  for (const auto& [storage, channels] : described) {
+    buffers.push_back({static_cast<Storage>(index_of(storage, kStorages, "storage")), channels});
   }
-
-  // From the first byte and the number of floats.
-  Floats floats(py::handle fields, const char* name) const {
-    const auto [start, count] = item<std::pair<int64_t, int64_t>>(fields, name);
-    const int64_t size = weights_.size();
-    require(start >= 0 && start <= size && count >= 0 && count <= (size - start) / 4, "weights lie outside the plan");
-    return {weights_.data() + start, count};
-  }
-
-  Filter filter(py::handle fields) const {
-    return {window(fields["window"]), floats(fields, "weights"), floats(fields, "bias"), step(fields, "step")};
-  }
-
-  std::string_view weights_;
-};
-
-std::shared_ptr<Network> make_network(const py::list& operations, const py::bytes& weights, int64_t arena,
-                                      int64_t image, std::vector<int64_t> heads, const std::string& instruction_set,
-                                      bool sixteen_bit, int threads) {
-  const OperationReader reader(weights);
-  std::vector<Operation> list;
-  for (py::handle fields : operations) list.push_back(reader.read(fields));
   py::gil_scoped_release unlocked;
-  return std::make_shared<Network>(list, Buffers{arena, image, std::move(heads)}, instruction_set, sixteen_bit,
-                                   threads);
+  return std::make_shared<Network>(std::move(operations), std::move(buffers), grids_from(usual_grids), instruction_set,
+                                   sixteen_bit, threads);
 }
 
 // A runner for any thread of any process.
 class SharedRunner {
  public:
-  SharedRunner(std::shared_ptr<const Network> network, int threads) : network_(std::move(network)), threads_(threads) {
-    start();
-  }
+  SharedRunner(const MemoryPlan& plan, int threads) : threads_(threads) { start(plan); }
 
   ~SharedRunner() { forget_if_forked(); }
 
-  // Each operation's seconds, if `timed`.
-  std::vector<double> run(py::object image, const std::vector<py::object>& heads, py::object arena, bool timed) {
-    const Buffers& buffers = network_->buffers();
-    require(heads.size() == buffers.heads.size(), "there must be one array for each head");
-    const float* pixels = Tensor(image, "image", false).as<float>("float32", {buffers.image});
+  // Returns each operation's seconds, if `timed`.
+  std::vector<double> run(const MemoryPlan& plan, py::object image, const std::vector<py::object>& arrays,
+                          py::object arena, bool timed) {
+    const std::vector<int64_t>& sizes = plan.output_sizes();
+    require(arrays.size() == sizes.size(), "there must be one array for each output");
+    const float* pixels = Tensor(image, "image", false).as<float>("float32", {plan.image_size()});
     std::vector<float*> outputs;
-    for (size_t h = 0; h < heads.size(); ++h) {
-      outputs.push_back(Tensor(heads[h], "each head", false, Access::kWrite).as<float>("float32", {buffers.heads[h]}));
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      outputs.push_back(Tensor(arrays[i], "each output", false, Access::kWrite).as<float>("float32", {sizes[i]}));
     }
-    const int64_t arena_bytes = buffers.arena * network_->element_bytes();
-    void* memory =
-        arena.is_none() ? nullptr : Tensor(arena, "arena", false, Access::kWrite).as<int32_t>("uint8", {arena_bytes});
-    std::vector<double> seconds(timed ? network_->methods().size() : 0);
+    void* memory = nullptr;
+    if (!arena.is_none()) {
+      memory = Tensor(arena, "arena", false, Access::kWrite).as<int32_t>("uint8", {plan.arena_bytes()});
+    }
+    std::vector<double> seconds(timed ? plan.layer_count() : 0);
     forget_if_forked();
-    if (!state_) start();
+    if (!state_) start(plan);
     State& state = *state_;
     py::gil_scoped_release unlocked;
     const std::lock_guard lock(state.mutex);
-    state.runner.run(pixels, outputs.data(), memory, timed ? seconds.data() : nullptr);
+    state.runner.run(plan, pixels, outputs.data(), memory, timed ? seconds.data() : nullptr);
     return seconds;
   }
 
@@ -127,14 +157,13 @@ class SharedRunner {
     pid_t process;
   };
 
-  void start() { state_.reset(new State{{network_, threads_}, {}, getpid()}); }
+  void start(const MemoryPlan& plan) { state_.reset(new State{{plan, threads_}, {}, getpid()}); }
 
   // A fork has none of the threads, so the state can be neither used nor destroyed there.
   void forget_if_forked() {
     if (state_ && state_->process != getpid()) static_cast<void>(state_.release());
   }
 
-  std::shared_ptr<const Network> network_;
   int threads_;
   std::unique_ptr<State> state_;
 };
@@ -143,17 +172,22 @@ class SharedRunner {
 
 void bind_network(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
+  module.def("has_amx", &has_amx);
   module.attr("CHANNEL_BLOCK") = kChannelBlock;
-  module.attr("ARENA") = View::kArena;
-  module.attr("IMAGE") = View::kImage;
   py::class_<Network, std::shared_ptr<Network>>(module, "Network", py::module_local())
       .def(py::init(&make_network))
       .def_property_readonly("element_bytes", &Network::element_bytes)
       .def_property_readonly("methods", &Network::methods);
+  py::class_<MemoryPlan>(module, "MemoryPlan", py::module_local())
+      .def(py::init([](std::shared_ptr<Network> network, const Pairs& grids) {
+        require(network != nullptr, "a memory plan needs a network");
+        return std::make_unique<MemoryPlan>(std::move(network), grids_from(grids));
+      }))
+      .def_property_readonly("arena_bytes", &MemoryPlan::arena_bytes);
   py::class_<SharedRunner>(module, "Runner", py::module_local())
-      .def(py::init<std::shared_ptr<Network>, int>())
-      .def("run", &SharedRunner::run, py::arg("image"), py::arg("heads"), py::arg("arena") = py::none(),
-           py::arg("timed") = false);
+      .def(py::init<const MemoryPlan&, int>())
+      .def("run", &SharedRunner::run, py::arg("plan"), py::arg("image"), py::arg("outputs"),
+           py::arg("arena") = py::none(), py::arg("timed") = false);
 }
 
 }  // namespace yolort::python

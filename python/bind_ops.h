@@ -39,7 +39,7 @@ struct Ops {
 
   static void nms(const Kernels& kernels, const Objects& tensors, py::object spec, py::object tree, py::object settings,
                   py::object class_conf, py::object best, py::object records, py::object geometry, py::object boxes,
-                  py::object scores, py::object classes, py::object counts) {
+                  py::object scores, py::object classes, py::object counts, py::object indices) {
     const Heads heads = heads_from(tensors, spec, tree, kOnDevice);
     const Thresholds thresholds = thresholds_from(heads, settings, class_conf);
     const Candidates candidates = candidates_from(heads, best, records);
@@ -51,6 +51,7 @@ struct Ops {
     detections.scores = out(scores, "scores").template as<float>("float32", {heads.batch, detections.capacity});
     detections.classes = out(classes, "classes").template as<int32_t>("int32", {heads.batch, detections.capacity});
     detections.counts = out(counts, "counts").template as<int32_t>("int32", {heads.batch});
+    detections.indices = out(indices, "indices").template as<int32_t>("int32", {heads.batch, detections.capacity});
     py::gil_scoped_release unlocked;
     kernels.nms(heads, thresholds, candidates, rows, detections);
   }
@@ -60,6 +61,7 @@ struct Ops {
                           py::object terms, py::object counts, const Objects& gradients) {
     const Heads heads = heads_from(tensors, spec, tree, kOnDevice);
     require(has_loss(heads), "the loss needs [yolo] or [region] heads");
+    for (const py::object& head : tensors) require(!py::isinstance<py::dict>(head), "the loss needs joined heads");
     LossProblem problem{};
     require(params.size() == kWords<LossParams>, "the loss has the wrong number of parameters");
     std::memcpy(&problem.params, params.data(), sizeof(LossParams));
@@ -75,8 +77,7 @@ struct Ops {
     require(gradients.empty() || gradients.size() == tensors.size(), "there must be a gradient for each head, or none");
     for (size_t h = 0; h < gradients.size(); ++h) {
       const Tensor gradient = out(gradients[h], "each gradient");
-      const HeadTensor& head = heads.head[h].tensor;
-      gradient.expect_shape({heads.batch, head.channels, head.rows, head.columns});
+      gradient.expect(gradient.shape == in(tensors[h], "each head").shape, "must have the shape of its head");
       gradient.expect(
           gradient.dtype == "float32" && (gradient.is_dense({0, 1, 2, 3}) || gradient.is_dense({0, 2, 3, 1})),
           "must be float32, and contiguous or channels-last");

@@ -1,6 +1,6 @@
 """The compiled kernels. Tensors are NumPy arrays or torch tensors; a wrong type, shape or stride raises an error.
 
-csrc/include/yolort gives each op's contract.
+A head is one tensor, or for decode and NMS also a dict of its branches. csrc/include/yolort gives each op's contract.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ import numpy as np
 _Tensor: TypeAlias = Any
 _Spec: TypeAlias = Any  # yolort.core.heads.HeadFields
 _Fields: TypeAlias = Any  # yolort.core.preprocessing.PreprocessFields
+_Activation: TypeAlias = Any  # yolort.core.network.operations.Activation
+_Grid: TypeAlias = tuple[int, int]  # rows and columns
 _Frame: TypeAlias = tuple[str, Sequence[_Tensor], tuple[float, float], bool]
 
 CUDA_VERSION: str  # empty in a build without CUDA, which has no class Cuda
@@ -21,34 +23,14 @@ SETTINGS_WORDS: int
 GEOMETRY_WORDS: int
 INTERLEAVED_CHANNELS: int
 CHANNEL_BLOCK: int
-ARENA: int
-IMAGE: int
 MAX_HEADS: int
 MAX_ANCHORS: int
 MAX_BINS: int
+MAX_EPILOGUE_OUTPUTS: int
+HEAD_LAYOUTS: dict[str, dict[str, Any]]
 SETTINGS: np.dtype[np.void]
 GEOMETRY: np.dtype[np.void]
 LOSS_PARAMS: np.dtype[np.void]
-
-class HeadKind:
-    YOLO: HeadKind
-    YOLO_NEW_COORDS: HeadKind
-    REGION: HeadKind
-    REGION_LOGISTIC: HeadKind
-    BOXES: HeadKind
-    YOLOV5: HeadKind
-    YOLOX: HeadKind
-    DISTANCES: HeadKind
-    value: int
-
-class Activation:
-    LINEAR: Activation
-    LEAKY: Activation
-    LOGISTIC: Activation
-    RELU6: Activation
-    SWISH: Activation
-    MISH: Activation
-    value: int
 
 class _Kernels:
     def decode(
@@ -76,6 +58,7 @@ class _Kernels:
         scores: _Tensor,
         classes: _Tensor,
         counts: _Tensor,
+        indices: _Tensor,
         /,
     ) -> None: ...
     def region_loss(
@@ -106,37 +89,46 @@ class Cuda(_Kernels):
     def epilogue(
         self,
         values: _Tensor,
-        bias: _Tensor,
-        before: tuple[int, float],
+        bias: _Tensor | None,
+        before: _Activation,
         residual: _Tensor | None,
-        after: tuple[int, float],
+        after: _Activation,
+        outputs: Sequence[tuple[_Tensor, int]],
         /,
     ) -> None: ...
 
 class Network:
-    """See csrc/include/yolort/network.h. `weights` are the bytes that the operations' filters point into."""
+    """See csrc/include/yolort/network.h. A buffer is "arena", "image" or "output", with its channels."""
 
     element_bytes: int
     methods: list[str]
     def __init__(
         self,
-        operations: list[dict[str, Any]],
-        weights: bytes,
-        arena: int,
-        image: int,
-        heads: list[int],
+        steps: list[Any],  # yolort.backends.views.Step
+        buffers: Sequence[tuple[str, int]],
+        usual_grids: Sequence[_Grid],
         instruction_set: str,
         sixteen_bit: bool,
         threads: int,
         /,
     ) -> None: ...
 
+class MemoryPlan:
+    arena_bytes: int
+    def __init__(self, network: Network, grids: Sequence[_Grid], /) -> None: ...
+
 class Runner:
-    def __init__(self, network: Network, threads: int, /) -> None: ...
+    def __init__(self, plan: MemoryPlan, threads: int, /) -> None: ...
     def run(
-        self, image: np.ndarray, heads: Sequence[np.ndarray], arena: np.ndarray | None = None, timed: bool = False
+        self,
+        plan: MemoryPlan,
+        image: np.ndarray,
+        outputs: Sequence[np.ndarray],
+        arena: np.ndarray | None = None,
+        timed: bool = False,
     ) -> list[float]: ...
 
+def has_amx() -> bool: ...
 def instruction_sets() -> list[str]: ...
 def to_bgr(frame: _Frame, /) -> np.ndarray: ...
 def placement(

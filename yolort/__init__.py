@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from yolort._checkout import search_path
 from yolort.common.extras import explaining_missing_packages
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __path__ = search_path(list(__path__))
 
 if TYPE_CHECKING:
     from yolort import ops as ops
+    from yolort.backends.tensorrt.plugin_library import plugin_library as plugin_library
     from yolort.common.errors import YolortError as YolortError
     from yolort.compiler.build import build as build
     from yolort.core.detections import Detections as Detections
@@ -38,6 +39,7 @@ _HOMES = {
     "build": "compiler.build",
     "evaluate": "evaluation.evaluate",
     "load_model": "models.load",
+    "plugin_library": "backends.tensorrt.plugin_library",
     "train": "training.train",
 }
 __all__ = ["ops"]

@@ -84,7 +84,7 @@ class Assignment {
     if (kind_of(truth, heads_) != TruthKind::kBox) return;
     for (int h = 0; h < heads_.count; ++h) {
       const Head& head = heads_.head[h];
-      const int columns = head.tensor.columns, rows = head.tensor.rows;
+      const int columns = head.columns, rows = head.rows;
       for (int a = 0; a < head.anchors; ++a) {
         const int box = box_in_cell(truth, head, a);
         if (box != claimed[t] && !(shape_fit(truth, head, a) > params_.anchor_iou)) continue;
@@ -119,9 +119,8 @@ class Assignment {
   }
 
   YOLORT_INLINE static int box_in_cell(const Truth& truth, const Head& head, int a) {
-    const int columns = head.tensor.columns;
-    return head.first_box + a * cells(head) + cell_along(truth.y, head.tensor.rows) * columns +
-           cell_along(truth.x, columns);
+    const int columns = head.columns;
+    return head.first_box + a * cells(head) + cell_along(truth.y, head.rows) * columns + cell_along(truth.x, columns);
   }
 
   const Heads& heads_;

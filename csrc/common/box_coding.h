@@ -11,7 +11,7 @@ YOLORT_INLINE float probability(const Layout& layout, float value) {
 }
 
 // One side's distance: its value, or the mean of a softmax over the distances 0, 1, 2 and so on.
-YOLORT_INLINE float distance(const Prediction& values, int side, int bins) {
+YOLORT_INLINE float distance(const Values& values, int side, int bins) {
   if (bins == 1) return values[side];
   float top = -INFINITY, sum = 0, weighted = 0;
   for (int bin = 0; bin < bins; ++bin) top = larger(values[side * bins + bin], top);
@@ -23,15 +23,16 @@ YOLORT_INLINE float distance(const Prediction& values, int side, int bins) {
   return weighted / sum;
 }
 
-YOLORT_INLINE Box decode_box(const Head& head, const Prediction& values) {
+YOLORT_INLINE Box decode_box(const Head& head, const Prediction& prediction) {
   const Layout& layout = head.layout;
-  const int column = values.cell % head.tensor.columns, row = values.cell / head.tensor.columns;
+  const Values values = prediction.branch(kBoxBranch);
+  const int column = prediction.cell % head.columns, row = prediction.cell / head.columns;
   if (layout.coding == BoxCoding::kCorners) return {values[0], values[1], values[2], values[3]};
   if (layout.coding == BoxCoding::kDistances) {
-    return {(column + 0.5f - distance(values, 0, layout.bins)) * head.cell_width,
-            (row + 0.5f - distance(values, 1, layout.bins)) * head.cell_height,
-            (column + 0.5f + distance(values, 2, layout.bins)) * head.cell_width,
-            (row + 0.5f + distance(values, 3, layout.bins)) * head.cell_height};
+    return {(column + 0.5f - distance(values, 0, head.bins)) * head.cell_width,
+            (row + 0.5f - distance(values, 1, head.bins)) * head.cell_height,
+            (column + 0.5f + distance(values, 2, head.bins)) * head.cell_width,
+            (row + 0.5f + distance(values, 3, head.bins)) * head.cell_height};
   }
   const auto offset = [&](float value) {
     if (layout.coding == BoxCoding::kFree) return value;
@@ -43,7 +44,8 @@ YOLORT_INLINE Box decode_box(const Head& head, const Prediction& values) {
     return 4 * half_root * half_root;
   };
   return from_centre((column + offset(values[0])) * head.cell_width, (row + offset(values[1])) * head.cell_height,
-                     size(values[2]) * head.anchor[values.anchor][0], size(values[3]) * head.anchor[values.anchor][1]);
+                     size(values[2]) * head.anchor[prediction.anchor][0],
+                     size(values[3]) * head.anchor[prediction.anchor][1]);
 }
 
 }  // namespace yolort

@@ -41,10 +41,12 @@ class Scorer {
         image_(image) {}
 
   // Returns the box's best passing score and fills `out`, or returns 0. A box that is not finite never passes.
-  YOLORT_INLINE float decode(const Prediction& values, Record& out) const {
-    const Head& head = heads_.head[values.head];
-    const float objectness = head.layout.has_objectness ? probability(head.layout, values[kObjectness]) : 1;
+  YOLORT_INLINE float decode(const Prediction& prediction, Record& out) const {
+    const Head& head = heads_.head[prediction.head];
+    const float objectness =
+        head.layout.has_objectness ? probability(head.layout, prediction.branch(kObjectnessBranch)[0]) : 1;
     if (!(objectness > settings.conf)) return 0;
+    const Values values = prediction.branch(kClassBranch);
     Record record{{}, objectness, 0, -1, 0, {0, 0}};
     float best;
     if (heads_.tree) {
@@ -55,10 +57,11 @@ class Scorer {
         record.factor /= softmax.sum;
         record.shift = softmax.shift;
       }
-      best = settings.multi_label > 0 ? score_all(values, record) : score_best(values, record);
+      best =
+          settings.multi_label > 0 ? score_all(head.layout, values, record) : score_best(head.layout, values, record);
     }
     if (best == 0) return 0;
-    record.box = decode_box(head, values);
+    record.box = decode_box(head, prediction);
     if (!is_finite(record.box)) return 0;
     out = record;
     return best;
@@ -69,12 +72,13 @@ class Scorer {
   YOLORT_INLINE void for_each_key(int box, float best, const Record& record, Visit visit) const {
     const int classes = heads_.classes;
     if (record.label >= 0) return visit(key_of(best, box, smaller(record.label, classes - 1), classes));
-    const Prediction values = locate(heads_, image_, box);
+    const Prediction prediction = locate(heads_, image_, box);
+    const Layout& layout = heads_.head[prediction.head].layout;
+    const Values values = prediction.branch(kClassBranch);
     for (int word = 0; word < 2; ++word) {
       for (uint64_t bits = record.mask[word]; bits; bits &= bits - 1) {
         for (int k = word * 64 + lowest_bit(bits); k < classes; k += 128) {
-          const float score =
-              heads_.tree ? path_score(values, record, k) : flat_score(values, record, class_value(values, k));
+          const float score = heads_.tree ? path_score(values, record, k) : flat_score(layout, record, values[k]);
           if (passes(score, k)) visit(key_of(score, box, k, classes));
         }
       }
@@ -84,12 +88,6 @@ class Scorer {
   const Settings settings;
 
  private:
-  YOLORT_INLINE const Layout& layout_of(const Prediction& values) const { return heads_.head[values.head].layout; }
-
-  YOLORT_INLINE float class_value(const Prediction& values, int k) const {
-    return values[layout_of(values).first_class + k];
-  }
-
   YOLORT_INLINE bool passes(float score, int k) const {
     return score > settings.conf && score > class_conf_[k] && score < INFINITY;
   }
@@ -100,20 +98,19 @@ class Scorer {
     record.mask[1] |= k & 64 ? bit : 0;
   }
 
-  YOLORT_INLINE float flat_score(const Prediction& values, const Record& record, float value) const {
-    const Layout& layout = layout_of(values);
+  YOLORT_INLINE static float flat_score(const Layout& layout, const Record& record, float value) {
     return record.factor * (layout.softmax ? exponential(value - record.shift) : probability(layout, value));
   }
 
-  YOLORT_INLINE float path_score(const Prediction& values, const Record& record, int k) const {
+  YOLORT_INLINE float path_score(const Values& values, const Record& record, int k) const {
     return times_path(heads_, values, k, record.factor, larger(class_conf_[k], settings.conf));
   }
 
   // A bit for each of kRun classes from `first` whose value reaches `floor`. Their loads are in flight together.
   static constexpr int kRun = 16;
   template <class T>
-  YOLORT_INLINE uint32_t reaching(const Prediction& values, int first, float shift, float floor) const {
-    const T* value = static_cast<const T*>(values.data) + (layout_of(values).first_class + first) * values.stride;
+  YOLORT_INLINE uint32_t reaching(const Values& values, int first, float shift, float floor) const {
+    const T* value = static_cast<const T*>(values.data) + first * values.stride;
     const auto bit = [&](int i) {
       return static_cast<uint32_t>(to_float(value[i * values.stride]) - shift >= floor) << i;
     };
@@ -126,15 +123,15 @@ class Scorer {
     return bits;
   }
 
-  YOLORT_INLINE float score_all(const Prediction& values, Record& record) const {
-    const float floor = value_floor(layout_of(values), settings.conf / record.factor);
+  YOLORT_INLINE float score_all(const Layout& layout, const Values& values, Record& record) const {
+    const float floor = value_floor(layout, settings.conf / record.factor);
     float best = 0;
     for (int first = 0; first < heads_.classes; first += kRun) {
       uint32_t likely = values.half ? reaching<Half>(values, first, record.shift, floor)
                                     : reaching<float>(values, first, record.shift, floor);
       for (; likely; likely &= likely - 1) {
         const int k = first + lowest_bit(likely);
-        const float score = flat_score(values, record, class_value(values, k));
+        const float score = flat_score(layout, record, values[k]);
         if (!passes(score, k)) continue;
         mark(record, k);
         record.label = best == 0 ? k : -1;  // with only one class, NMS need not read the head again
@@ -144,25 +141,25 @@ class Scorer {
     return best;
   }
 
-  YOLORT_INLINE int largest(const Prediction& values, int begin, int end) const {
+  YOLORT_INLINE int largest(const Values& values, int begin, int end) const {
     int found = begin;
     float top = -INFINITY;
     for (int k = begin; k < end; ++k) {
-      const float value = class_value(values, k);
+      const float value = values[k];
       found = value > top ? k : found;
       top = larger(value, top);
     }
     return found;
   }
 
-  YOLORT_INLINE float score_best(const Prediction& values, Record& record) const {
+  YOLORT_INLINE float score_best(const Layout& layout, const Values& values, Record& record) const {
     record.label = largest(values, 0, heads_.classes);
-    const float score = flat_score(values, record, class_value(values, record.label));
+    const float score = flat_score(layout, record, values[record.label]);
     return passes(score, record.label) ? score : 0;
   }
 
   // The label is the deepest class on the likeliest path that is above tree_conf, or its root. The score is objectness.
-  YOLORT_INLINE float descend(const Prediction& values, Record& record) const {
+  YOLORT_INLINE float descend(const Values& values, Record& record) const {
     float path = 1;
     for (int begin = 0; begin >= 0; begin = tree_node(heads_, record.label).first_child) {
       const int end = tree_node(heads_, begin).group_end;
@@ -173,7 +170,7 @@ class Scorer {
     return passes(record.factor, record.label) ? record.factor : 0;
   }
 
-  YOLORT_INLINE float score_subset(const Prediction& values, Record& record) const {
+  YOLORT_INLINE float score_subset(const Values& values, Record& record) const {
     float best = 0;
     for (int k = 0; k < heads_.classes; ++k) {
       if (!(class_conf_[k] < record.factor)) continue;

@@ -6,54 +6,70 @@
 namespace yolort {
 namespace {
 
-// `entries` is the number of a box's entries that are not classes, which tells a kDistances head's bins.
-Layout layout_of(HeadKind kind, int entries) {
-  Layout layout{BoxCoding::kExponential, false, false, false, true, 1, kFirstClass};
-  switch (kind) {
-    case HeadKind::kYolo:
-      break;
-    case HeadKind::kYoloNewCoords:
-      layout.coding = BoxCoding::kSquared, layout.activated = true;
-      break;
-    case HeadKind::kRegion:
-      layout.softmax = layout.anchors_in_cells = true;
-      break;
-    case HeadKind::kRegionLogistic:
-      layout.anchors_in_cells = true;
-      break;
-    case HeadKind::kBoxes:
-      layout.coding = BoxCoding::kCorners, layout.activated = true;
-      break;
-    case HeadKind::kYoloV5:
-      layout.coding = BoxCoding::kSquared;
-      break;
-    case HeadKind::kYoloX:
-      layout.coding = BoxCoding::kFree, layout.anchors_in_cells = true;
-      break;
-    case HeadKind::kDistances:
-      layout.coding = BoxCoding::kDistances, layout.has_objectness = false;
-      layout.bins = std::clamp(entries / 4, 1, kMaxBins), layout.first_class = 4 * layout.bins;
-      break;
+// Points each of the head's branches at its values.
+void bind_branches(Head& head, int number, const HeadTensors& tensors, int classes, int element_bytes) {
+  const auto channels_of = [&](int branch) { return head.layout.channels(Branch(branch), head.bins, classes); };
+  int all_channels = 0;
+  size_t branches = 0;
+  for (int branch = 0; branch < kBranches; ++branch) {
+    all_channels += channels_of(branch);
+    branches += channels_of(branch) > 0;
   }
-  return layout;
+  const bool joined = tensors.size() == 1;
+  require(joined || tensors.size() == branches, "a head needs one tensor, or one for each of its branches");
+  const HeadTensor* tensor = tensors.data();
+  int64_t first_channel = 0;
+  for (int branch = 0; branch < kBranches; ++branch) {
+    if (channels_of(branch) == 0) continue;
+    const int channels_an_anchor = joined ? all_channels : channels_of(branch);
+    if (const int wanted = head.anchors * channels_an_anchor; tensor->channels != wanted) {
+      throw std::invalid_argument("head " + std::to_string(number) + " has " + std::to_string(tensor->channels) +
+                                  " channels, but its anchors and classes need " + std::to_string(wanted));
+    }
+    require(tensor->rows == head.rows && tensor->columns == head.columns, "a head's branches must have one grid");
+    const char* data = static_cast<const char*>(tensor->data) + first_channel * tensor->channel_stride * element_bytes;
+    head.branch[branch] = {data, tensor->image_stride, channels_an_anchor * tensor->channel_stride,
+                           tensor->channel_stride, tensor->cell_stride};
+    if (joined) {
+      first_channel += channels_of(branch);
+    } else {
+      ++tensor;
+    }
+  }
 }
 
 }  // namespace
 
+const std::vector<NamedLayout>& head_layouts() {
+  constexpr bool no = false, yes = true;
+  // clang-format off
+  static const std::vector<NamedLayout> table{
+      //                    coding                   activated softmax in cells anchors objectness loss
+      {"yolo",             {BoxCoding::kExponential, no,       no,     no,      yes,    yes,       yes}},
+      {"yolo, new_coords", {BoxCoding::kSquared,     yes,      no,     no,      yes,    yes,       yes}},
+      {"region",           {BoxCoding::kExponential, no,       yes,    yes,     yes,    yes,       yes}},
+      {"region, logistic", {BoxCoding::kExponential, no,       no,     yes,     yes,    yes,       yes}},
+      {"boxes",            {BoxCoding::kCorners,     yes,      no,     no,      no,     yes,       no}},
+      {"yolov5",           {BoxCoding::kSquared,     no,       no,     no,      yes,    yes,       no}},
+      {"yolox",            {BoxCoding::kFree,        no,       no,     yes,     no,     yes,       no}},
+      {"distances",        {BoxCoding::kDistances,   no,       no,     no,      no,     no,        no}},
+  };
+  // clang-format on
+  return table;
+}
+
 bool has_loss(const Heads& heads) {
-  return std::all_of(heads.head, heads.head + heads.count, [](const Head& head) {
-    return head.layout.coding == (head.layout.activated ? BoxCoding::kSquared : BoxCoding::kExponential);
-  });
+  return std::all_of(heads.head, heads.head + heads.count, [](const Head& head) { return head.layout.has_loss; });
 }
 
 void HeadSpec::validate() const {
   require(classes > 0 && classes < 1 << 24 && width > 0 && height > 0, "classes, width and height must be positive");
   require(!kinds.empty() && kinds.size() <= kMaxHeads, "there must be 1 to 6 heads");
-  require(anchor_counts.size() == kinds.size() && scales.size() == kinds.size(),
-          "each head needs a kind, an anchor count and a scale");
+  require(anchor_counts.size() == kinds.size() && bins.size() == kinds.size() && scales.size() == kinds.size(),
+          "each head needs a kind, an anchor count, bins and a scale");
   size_t pairs = 0;
   for (size_t h = 0; h < kinds.size(); ++h) {
-    require(kinds[h] >= 0 && kinds[h] <= static_cast<int>(HeadKind::kDistances), "unknown head kind");
+    require(kinds[h] >= 0 && kinds[h] < static_cast<int>(head_layouts().size()), "unknown head kind");
     require(anchor_counts[h] > 0 && anchor_counts[h] <= kMaxAnchors, "a head must have 1 to 16 anchors");
     require(scales[h] > 0 && std::isfinite(scales[h]), "a head's scale must be positive");
     pairs += anchor_counts[h];
@@ -62,7 +78,7 @@ void HeadSpec::validate() const {
   for (float side : anchors) require(side > 0 && std::isfinite(side), "anchors must be positive");
 }
 
-Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensor>& tensors, DType dtype, int64_t batch,
+Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensors>& tensors, DType dtype, int64_t batch,
                  const TreeNode* tree) {
   spec.validate();
   require(tensors.size() == spec.kinds.size(), "there must be one tensor for each head");
@@ -72,31 +88,28 @@ Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensor>& tensors, D
       0,  spec.width, spec.height};
   const float* anchor = spec.anchors.data();
   for (int h = 0; h < heads.count; ++h) {
-    const HeadTensor& tensor = tensors[h];
-    const int anchors = spec.anchor_counts[h];
-    const Layout layout = layout_of(static_cast<HeadKind>(spec.kinds[h]), tensor.channels / anchors - spec.classes);
-    if (const int wanted = anchors * (layout.first_class + spec.classes); tensor.channels != wanted) {
-      throw std::invalid_argument("head " + std::to_string(h) + " has " + std::to_string(tensor.channels) +
-                                  " channels, but its anchors and classes need " + std::to_string(wanted));
-    }
-    require(!tree || layout.has_objectness, "a class tree needs heads with objectness");
-    require(tensor.rows > 0 && tensor.columns > 0, "a head's grid is empty");
-    const double boxes = heads.boxes + 1.0 * anchors * tensor.rows * tensor.columns;
-    require(boxes < 1 << 30 && boxes * spec.classes < UINT32_MAX, "boxes * classes must be below 2^32");
     Head& head = heads.head[h];
-    head = {tensor,
-            layout,
-            anchors,
-            heads.boxes,
-            spec.scales[h],
-            static_cast<float>(spec.width) / tensor.columns,
-            static_cast<float>(spec.height) / tensor.rows,
-            {}};
-    const bool in_cells = layout.anchors_in_cells;
-    for (int a = 0; a < anchors; ++a) {
+    require(!tensors[h].empty() && tensors[h][0].rows > 0 && tensors[h][0].columns > 0, "a head's grid is empty");
+    head.layout = head_layouts()[spec.kinds[h]].layout;
+    head.rows = tensors[h][0].rows;
+    head.columns = tensors[h][0].columns;
+    head.anchors = spec.anchor_counts[h];
+    head.bins = spec.bins[h];
+    head.first_box = heads.boxes;
+    head.scale_xy = spec.scales[h];
+    head.cell_width = static_cast<float>(spec.width) / head.columns;
+    head.cell_height = static_cast<float>(spec.height) / head.rows;
+    const int most_bins = head.layout.coding == BoxCoding::kDistances ? kMaxBins : 1;
+    require(head.bins >= 1 && head.bins <= most_bins, "a head of distances has 1 to 64 bins, and any other has 1");
+    require(!tree || head.layout.has_objectness, "a class tree needs heads with objectness");
+    bind_branches(head, h, tensors[h], spec.classes, dtype == DType::kFloat16 ? 2 : 4);
+    const bool in_cells = head.layout.anchors_in_cells;
+    for (int a = 0; a < head.anchors; ++a) {
       head.anchor[a][0] = *anchor++ * (in_cells ? head.cell_width : 1);
       head.anchor[a][1] = *anchor++ * (in_cells ? head.cell_height : 1);
     }
+    const double boxes = heads.boxes + 1.0 * head.anchors * head.rows * head.columns;
+    require(boxes < 1 << 30 && boxes * spec.classes < UINT32_MAX, "boxes * classes must be below 2^32");
     heads.boxes = static_cast<int32_t>(boxes);
   }
   return heads;

@@ -9,24 +9,35 @@ namespace yolort {
 // Logits are clamped for their value and keep their gradient, so any finite input gives a finite loss that pulls back.
 inline constexpr float kLargestLogit = 1e4f, kLargestLogSize = 20, kLeastProbability = 1e-6f;
 
-// A prediction's values as logits. A new_coords head holds probabilities, which are turned back.
+// The loss takes joined tensors, where a box's entries are its four numbers, its objectness and its classes.
+inline constexpr int kObjectness = 4, kFirstClass = 5;
+
+// A prediction's entries as logits. A new_coords head holds probabilities, which are turned back.
 struct Logits {
   Prediction values;
+  Values entries;
   bool activated;
 
   YOLORT_INLINE Logits(const Heads& heads, const Prediction& values)
-      : values(values), activated(heads.head[values.head].layout.activated) {}
+      : values(values), entries(values.branch(kBoxBranch)), activated(heads.head[values.head].layout.activated) {}
 
   YOLORT_INLINE float probability(int entry) const {
-    return clamped(values[entry], kLeastProbability, 1 - kLeastProbability);
+    return clamped(entries[entry], kLeastProbability, 1 - kLeastProbability);
   }
   YOLORT_INLINE float operator[](int entry) const {
     if (activated) return logf(probability(entry) / (1 - probability(entry)));
-    return clamped(values[entry], -kLargestLogit, kLargestLogit);
+    return clamped(entries[entry], -kLargestLogit, kLargestLogit);
   }
   YOLORT_INLINE float slope(int entry) const {
     return activated ? 1 / (probability(entry) * (1 - probability(entry))) : 1;
   }
+};
+
+// The same logits, by class.
+struct ClassLogits {
+  const Logits& logits;
+
+  YOLORT_INLINE float operator[](int k) const { return logits[kFirstClass + k]; }
 };
 
 // Where one box's gradient goes, if it is wanted.
@@ -166,8 +177,8 @@ class AssignedBox {
 
  private:
   YOLORT_INLINE const Head& head() const { return heads_.head[logits_.values.head]; }
-  YOLORT_INLINE int column() const { return logits_.values.cell % head().tensor.columns; }
-  YOLORT_INLINE int row() const { return logits_.values.cell / head().tensor.columns; }
+  YOLORT_INLINE int column() const { return logits_.values.cell % head().columns; }
+  YOLORT_INLINE int row() const { return logits_.values.cell / head().columns; }
   YOLORT_INLINE float anchor(int axis) const { return head().anchor[logits_.values.anchor][axis]; }
   YOLORT_INLINE Dual log_side(int axis) const { return log_size(input_of(logits_, 2 + axis), logits_.activated); }
 
@@ -187,8 +198,8 @@ class AssignedBox {
     const float by_size = params_.size_weighting > 0 ? 2 - truth_.width * truth_.height : 1;
     const float weight = params_.box_weight * truth_.weight * by_size;
     if (params_.ciou > 0) return (1.f - complete_iou(predicted, box_of(truth_, heads_), width / height)) * weight;
-    const Dual centre = centre_error(0, truth_.x * head().tensor.columns - column()) +
-                        centre_error(1, truth_.y * head().tensor.rows - row());
+    const Dual centre =
+        centre_error(0, truth_.x * head().columns - column()) + centre_error(1, truth_.y * head().rows - row());
     const Dual size = squared(log_side(0) - logf(width / anchor(0))) + squared(log_side(1) - logf(height / anchor(1)));
     return (centre + size * 0.5f) * weight;
   }
@@ -225,7 +236,7 @@ class AssignedBox {
   }
 
   YOLORT_INLINE float softmax_term(int begin, int end, int label, float weight) const {
-    const Softmax softmax = softmax_of(logits_, begin, end);
+    const Softmax softmax = softmax_of(ClassLogits{logits_}, begin, end);
     const float log_sum = logf(softmax.sum);
     const bool squares = params_.class_squared > 0;
     float loss = 0, mean_error = 0;
@@ -274,7 +285,7 @@ class AssignedBox {
 // lowest index.
 YOLORT_INLINE unsigned long long label_bid(const Heads& heads, int image, int box, int label) {
   const Logits logits(heads, locate(heads, image, box));
-  const float score = larger(times_path(heads, logits, label, logistic(logits[kObjectness]), 0.f), 0.f);
+  const float score = larger(times_path(heads, ClassLogits{logits}, label, logistic(logits[kObjectness]), 0.f), 0.f);
   return static_cast<unsigned long long>(bits_as<uint32_t>(score)) << 32 | ~static_cast<uint32_t>(box);
 }
 

@@ -6,7 +6,7 @@
 
 namespace yolort {
 
-YOLORT_INLINE int cells(const Head& head) { return head.tensor.rows * head.tensor.columns; }
+YOLORT_INLINE int cells(const Head& head) { return head.rows * head.columns; }
 
 YOLORT_INLINE int64_t offset_of(const HeadTensor& tensor, int image, int channel, int cell) {
   return image * tensor.image_stride + channel * tensor.channel_stride + cell * tensor.cell_stride;
@@ -18,25 +18,27 @@ YOLORT_INLINE int head_of(const Heads& heads, int box) {
   return h;
 }
 
-// The head's `Layout` says what each entry is.
-struct Prediction {
+// One branch of one box. The head's `Layout` says what each value means.
+struct Values {
   const void* data;
   int64_t stride;
   bool half;
-  int head, anchor, cell;
 
-  YOLORT_INLINE Prediction(const Heads& heads, int image, int head, int anchor, int cell)
-      : half(heads.dtype == DType::kFloat16), head(head), anchor(anchor), cell(cell) {
-    const HeadTensor& tensor = heads.head[head].tensor;
-    const int64_t offset =
-        offset_of(tensor, image, anchor * (heads.head[head].layout.first_class + heads.classes), cell);
-    data = static_cast<const char*>(tensor.data) + offset * (half ? 2 : 4);
-    stride = tensor.channel_stride;
+  YOLORT_INLINE float operator[](int i) const {
+    return half ? to_float(static_cast<const Half*>(data)[i * stride]) : static_cast<const float*>(data)[i * stride];
   }
+};
 
-  YOLORT_INLINE float operator[](int entry) const {
-    return half ? to_float(static_cast<const Half*>(data)[entry * stride])
-                : static_cast<const float*>(data)[entry * stride];
+// One box of one image.
+struct Prediction {
+  const Heads& heads;
+  int image, head, anchor, cell;
+
+  YOLORT_INLINE Values branch(Branch which) const {
+    const BranchTensor& tensor = heads.head[head].branch[which];
+    const bool half = heads.dtype == DType::kFloat16;
+    const int64_t offset = image * tensor.image_stride + anchor * tensor.anchor_stride + cell * tensor.cell_stride;
+    return {static_cast<const char*>(tensor.data) + offset * (half ? 2 : 4), tensor.channel_stride, half};
   }
 };
 
@@ -50,11 +52,11 @@ struct Softmax {
   float shift, sum;
 };
 
-template <class Values>
-YOLORT_INLINE Softmax softmax_of(const Values& values, int begin, int end) {
+template <class ByClass>
+YOLORT_INLINE Softmax softmax_of(const ByClass& logits, int begin, int end) {
   Softmax softmax{-INFINITY, 0};
-  for (int k = begin; k < end; ++k) softmax.shift = larger(values[kFirstClass + k], softmax.shift);
-  for (int k = begin; k < end; ++k) softmax.sum += exponential(values[kFirstClass + k] - softmax.shift);
+  for (int k = begin; k < end; ++k) softmax.shift = larger(logits[k], softmax.shift);
+  for (int k = begin; k < end; ++k) softmax.sum += exponential(logits[k] - softmax.shift);
   return softmax;
 }
 
@@ -67,15 +69,15 @@ YOLORT_INLINE TreeNode tree_node(const Heads& heads, int k) {
 }
 
 // `score` times the probabilities on the path from class k up to its root. It stops early at or below `floor`.
-template <class Values>
-YOLORT_INLINE float times_path(const Heads& heads, const Values& values, int k, float score, float floor) {
+template <class ByClass>
+YOLORT_INLINE float times_path(const Heads& heads, const ByClass& logits, int k, float score, float floor) {
   while (k >= 0 && score > floor) {
     const TreeNode node = tree_node(heads, k);
-    const float own = values[kFirstClass + k];
+    const float own = logits[k];
     float odds = 0;  // one over the softmax. Unrolled, the loop would cost NMS more registers than it has
 #pragma unroll 1
     for (int sibling = node.group_begin; sibling < node.group_end; ++sibling)
-      odds += exponential(values[kFirstClass + sibling] - own);
+      odds += exponential(logits[sibling] - own);
     score /= odds;
     k = node.parent;
   }

@@ -5,7 +5,9 @@
 
 namespace yolort {
 
-Geometry place(Frame& frame, int width, int height, Placement placement) {
+Geometry place(Frame& frame, int input_width, int input_height, Placement placement) {
+  const int width = placement.fit_width ? placement.fit_width : input_width;
+  const int height = placement.fit_height ? placement.fit_height : input_height;
   require(frame.width > 0 && frame.height > 0 && width > 0 && height > 0, "sizes must be positive");
   const int64_t w = frame.width, h = frame.height;
   const double ratio = std::min(static_cast<double>(width) / w, static_cast<double>(height) / h);
@@ -19,8 +21,9 @@ Geometry place(Frame& frame, int width, int height, Placement placement) {
   } else if (placement.letterbox) {
     frame.fitted_width = fitted(w, w * height / h);
   }
-  frame.left = placement.corner ? 0 : (width - frame.fitted_width) / 2;
-  frame.top = placement.corner ? 0 : (height - frame.fitted_height) / 2;
+  require(frame.fitted_width <= input_width && frame.fitted_height <= input_height, "the frame overflows the input");
+  frame.left = placement.corner ? 0 : (input_width - frame.fitted_width) / 2;
+  frame.top = placement.corner ? 0 : (input_height - frame.fitted_height) / 2;
   const bool one_ratio = placement.letterbox && placement.one_ratio;
   return {one_ratio ? static_cast<float>(1 / ratio) : static_cast<float>(w) / frame.fitted_width,
           one_ratio ? static_cast<float>(1 / ratio) : static_cast<float>(h) / frame.fitted_height,

@@ -27,14 +27,14 @@ YOLORT_INLINE void mark(const T* values, int entries, int64_t entry_stride, int 
 
 // Nearly every box fails on its objectness, or with none on all its classes. A first pass marks the few that may not.
 YOLORT_VECTORISED void mark_likely(const Prediction first, const Head& head, int classes, float floor, float* marks) {
-  const bool objectness = head.layout.has_objectness;
-  const int64_t start = (objectness ? kObjectness : head.layout.first_class) * first.stride;
-  const int entries = objectness ? 1 : classes;
-  const int64_t stride = head.tensor.cell_stride;
-  if (first.half) {
-    mark(static_cast<const Half*>(first.data) + start, entries, first.stride, cells(head), stride, floor, marks);
+  const Branch branch = head.layout.has_objectness ? kObjectnessBranch : kClassBranch;
+  const int entries = head.layout.has_objectness ? 1 : classes;
+  const Values values = first.branch(branch);
+  const int64_t stride = head.branch[branch].cell_stride;
+  if (values.half) {
+    mark(static_cast<const Half*>(values.data), entries, values.stride, cells(head), stride, floor, marks);
   } else {
-    mark(static_cast<const float*>(first.data) + start, entries, first.stride, cells(head), stride, floor, marks);
+    mark(static_cast<const float*>(values.data), entries, values.stride, cells(head), stride, floor, marks);
   }
 }
 

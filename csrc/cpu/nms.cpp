@@ -109,12 +109,14 @@ void nms(const Heads& heads, Thresholds thresholds, Candidates candidates, const
       add(box, pool, rivals);
       detections.boxes[first_row + count] = clipped(box, geometry[image]);
       detections.scores[first_row + count] = score_of(key);
+      if (detections.indices) detections.indices[first_row + count] = box_of(key, heads.classes);
       detections.classes[first_row + count++] = label;
     }
     detections.counts[image] = count;
     std::fill_n(detections.boxes + first_row + count, detections.capacity - count, Box{});
     std::fill_n(detections.scores + first_row + count, detections.capacity - count, 0.f);
     std::fill_n(detections.classes + first_row + count, detections.capacity - count, -1);
+    if (detections.indices) std::fill_n(detections.indices + first_row + count, detections.capacity - count, -1);
   }
 }
 

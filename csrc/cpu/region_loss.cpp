@@ -91,7 +91,7 @@ void image_loss(const Heads& heads, const LossProblem& problem, int image) {
           const Logits logits(heads, {heads, image, h, anchor, first + i});
           for (int entry : {0, 1, 4}) tile.logit[entry][i] = logits[entry];
           for (int entry : {2, 3}) tile.logit[entry][i] = log_size(logits[entry], logits.activated);
-          tile.column[i] = (first + i) % head.tensor.columns, tile.row[i] = (first + i) / head.tensor.columns;
+          tile.column[i] = (first + i) % head.columns, tile.row[i] = (first + i) / head.columns;
         }
         background_terms(head, anchor, params, visible, count, tile);
         for (int i = 0; i < count; ++i) {
@@ -114,13 +114,15 @@ void image_loss(const Heads& heads, const LossProblem& problem, int image) {
 }
 
 // A gradient is new memory, and faulting it in by small pages takes three times as long as all the rest.
-void ask_for_huge_pages(const HeadTensor& gradient, int batch) {
+void ask_for_huge_pages([[maybe_unused]] const HeadTensor& gradient, [[maybe_unused]] int batch) {
+#ifdef MADV_HUGEPAGE  // only Linux has it
   constexpr uintptr_t kHuge = 2 << 20;
   const uintptr_t start = reinterpret_cast<uintptr_t>(gradient.data);
   const uintptr_t first = (start + kHuge - 1) & -kHuge;
   const uintptr_t last =
       (start + sizeof(float) * batch * gradient.channels * gradient.rows * gradient.columns) & -kHuge;
   if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
 }
 
 }  // namespace

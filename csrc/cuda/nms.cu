@@ -155,6 +155,7 @@ __global__ void __launch_bounds__(kChunk, 1)
           detections.boxes[first_row + row] = box;
           detections.scores[first_row + row] = score_of(key);
           detections.classes[first_row + row] = label;
+          if (detections.indices) detections.indices[first_row + row] = box_of(key, heads.classes);
         }
         if (lane == 0) shared.survivors[turn] = survivors;
       }
@@ -174,6 +175,7 @@ __global__ void __launch_bounds__(kChunk, 1)
     if (row < kept) continue;
     detections.scores[first_row + row] = 0;
     detections.classes[first_row + row] = -1;
+    if (detections.indices) detections.indices[first_row + row] = -1;
   }
   if (thread == 0) detections.counts[image] = kept;
 }

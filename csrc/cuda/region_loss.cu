@@ -67,8 +67,8 @@ __device__ __forceinline__ LossTerms box_terms(const Heads& heads, const LossPro
   const Prediction& values = logits.values;
   const Head& head = heads.head[values.head];
   const Box predicted =
-      predicted_box(head, values.anchor, values.cell % head.tensor.columns, values.cell / head.tensor.columns,
-                    logits[0], logits[1], log_size(logits[2], logits.activated), log_size(logits[3], logits.activated));
+      predicted_box(head, values.anchor, values.cell % head.columns, values.cell / head.columns, logits[0], logits[1],
+                    log_size(logits[2], logits.activated), log_size(logits[3], logits.activated));
   float best = 0;
   for (int t = 0; t < problem.truth_count; ++t) {
     if (!is_visible(heads, params, assignment, t, values.head)) continue;

@@ -1,4 +1,5 @@
-// One operation with its packed weights. The layers in kernels/ are compiled once for each instruction set.
+// A Kernel is one operation with its packed weights, and a Layer is a kernel at one input shape. Those in kernels/ are
+// compiled once for each instruction set.
 #pragma once
 
 #include "network/memory.h"
@@ -7,12 +8,30 @@
 
 namespace yolort::network {
 
+// A ChannelRange, placed in memory for one input shape.
+struct View {
+  Storage storage;
+  int output;      // for kOutput: which one
+  int64_t offset;  // in elements, of the first pixel's first channel
+  int rows, columns, channels;
+  int pitch;  // elements from one pixel to the next
+
+  int pixels() const { return rows * columns; }
+};
+
+struct Operands {
+  View input, output;
+  std::optional<View> second;  // a residual, a gate, or attention's keys
+  std::optional<View> third;   // attention's values
+  int zeros;                   // the channels of padding that follow the output's in its buffer
+};
+
 // What one run works on.
 struct Context {
   ThreadPool& pool;
   char* arena;
   const float* image;
-  float* const* heads;
+  float* const* outputs;
   char* const* scratch;  // Layer::scratch_bytes, for each thread
 };
 
@@ -20,19 +39,36 @@ class Layer {
  public:
   virtual ~Layer() = default;
   virtual void run(const Context& context) const = 0;
-  virtual std::string method() const = 0;
   virtual size_t scratch_bytes() const { return 0; }
 };
 
-// What a layer is made with.
-struct Workshop {
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual std::unique_ptr<Layer> plan(const Operands& operands) const = 0;  // the layer refers to this kernel
+  virtual std::string method() const = 0;
+};
+
+// The allocator and thread pool for packing weights.
+struct PackingContext {
   Memory& weights;
   ThreadPool& pool;
   bool sixteen_bit;
 };
 
-// Throws std::invalid_argument unless the layers can run `operation` within `buffers`.
-void validate(const Operation& operation, const Buffers& buffers);
+// These throw std::invalid_argument unless a kernel can run the operation within its buffers. The first checks what
+// holds at every shape, and the second one shape's grids.
+void validate(const Operation& operation, const std::vector<Buffer>& buffers);
+void validate(const Operation& operation, const Operands& operands);
+
+// Where each operation's tensors lie at one input shape.
+struct TensorPlaces {
+  std::vector<Operands> operands;
+  int64_t arena_size;  // in elements
+};
+
+TensorPlaces place_tensors(const std::vector<Operation>& operations, const std::vector<Buffer>& buffers,
+                           const std::vector<Grid>& grids);
 
 inline bool is_pointwise(const Window& window) {
   return window.rows == 1 && window.columns == 1 && window.stride == 1 && window.top == 0 && window.left == 0;
@@ -42,14 +78,17 @@ inline bool suits_winograd(const Window& window) {
   return window.rows == 3 && window.columns == 3 && window.stride == 1 && window.dilation == 1;
 }
 
+// The kernel refers to `operation`. Its method is the best for `usual`.
+using MakeKernel = std::unique_ptr<Kernel>(const Operation& operation, const Operands& usual,
+                                           const PackingContext& packing);
 namespace avx2 {
-std::unique_ptr<Layer> make_layer(const Operation& operation, const Workshop& workshop);
+MakeKernel make_kernel;
 }
 namespace avx512 {
-std::unique_ptr<Layer> make_layer(const Operation& operation, const Workshop& workshop);
+MakeKernel make_kernel;
 }
 namespace avx512_bf16 {
-std::unique_ptr<Layer> make_layer(const Operation& operation, const Workshop& workshop);
+MakeKernel make_kernel;
 }
 
 }  // namespace yolort::network

@@ -41,7 +41,9 @@ char* Memory::allocate(size_t bytes) {
     blocks_.emplace_back(block, mapped);
     next_ = reinterpret_cast<char*>(rounded_up(reinterpret_cast<uintptr_t>(block), kHugePage));
     left_ = size;
+#ifdef MADV_HUGEPAGE  // only Linux has it
     madvise(next_, size, MADV_HUGEPAGE);
+#endif
   }
   left_ -= bytes;
   return std::exchange(next_, next_ + bytes);

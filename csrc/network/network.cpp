@@ -5,12 +5,16 @@
 
 #include "network/layer.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace yolort::network {
 namespace {
 
 struct InstructionSet {
   std::string name;
-  std::unique_ptr<Layer> (*make_layer)(const Operation&, const Workshop&);
+  MakeKernel* make_kernel;
   bool has_bf16;
 };
 
@@ -18,14 +22,16 @@ std::vector<InstructionSet> supported() {
   std::vector<InstructionSet> sets;
 #ifdef YOLORT_NETWORK_KERNELS
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back({"avx2", avx2::make_layer, false});
+  sets.push_back({"avx2", avx2::make_kernel, false});
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return sets;
   }
-  sets.push_back({"avx512", avx512::make_layer, false});
+  sets.push_back({"avx512", avx512::make_kernel, false});
+#endif
+#ifdef YOLORT_BF16_KERNELS
   if (!__builtin_cpu_supports("avx512bf16") || !__builtin_cpu_supports("avx512vnni")) return sets;
-  sets.push_back({"avx512_bf16", avx512_bf16::make_layer, true});
+  sets.push_back({"avx512_bf16", avx512_bf16::make_kernel, true});
 #endif
   return sets;
 }
@@ -38,48 +44,89 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-Network::Network(const std::vector<Operation>& operations, Buffers buffers, const std::string& instruction_set,
-                 bool sixteen_bit, int threads)
-    : buffers_(std::move(buffers)), weights_(std::make_unique<Memory>()) {
+bool has_amx() {
+#ifdef __x86_64__
+  constexpr unsigned kFeatureLeaf = 7, kAmxBf16 = 1 << 22;
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(kFeatureLeaf, 0, &eax, &ebx, &ecx, &edx) && (edx & kAmxBf16);
+#else
+  return false;
+#endif
+}
+
+Network::Network(std::vector<Operation> operations, std::vector<Buffer> buffers, const std::vector<Grid>& usual_grids,
+                 const std::string& instruction_set, bool sixteen_bit, int threads)
+    : operations_(std::move(operations)), buffers_(std::move(buffers)), weights_(std::make_unique<Memory>()) {
   const std::vector<InstructionSet> sets = supported();
   const auto set = std::find_if(sets.begin(), sets.end(), [&](const auto& one) { return one.name == instruction_set; });
   require(set != sets.end(), "this processor lacks that instruction set");
-  require(threads > 0 && buffers_.arena >= 0 && buffers_.arena < int64_t{1} << 31, "the arena's size is not usable");
+  require(threads > 0, "packing needs a thread");
+  const auto is_image = [](const Buffer& buffer) { return buffer.storage == Storage::kImage; };
+  require(std::count_if(buffers_.begin(), buffers_.end(), is_image) == 1, "one buffer must be the image");
   element_bytes_ = sixteen_bit && set->has_bf16 ? 2 : 4;
-  for (const Operation& operation : operations) validate(operation, buffers_);
+  for (const Operation& operation : operations_) validate(operation, buffers_);
+  const TensorPlaces usual = place_tensors(operations_, buffers_, usual_grids);
   ThreadPool pool(threads);
   const FlushSubnormals flushing;
-  for (const Operation& operation : operations)
-    layers_.push_back(set->make_layer(operation, {*weights_, pool, sixteen_bit}));
+  for (size_t i = 0; i < operations_.size(); ++i) {
+    kernels_.push_back(set->make_kernel(operations_[i], usual.operands[i], {*weights_, pool, sixteen_bit}));
+  }
 }
 
 Network::~Network() = default;
 
 std::vector<std::string> Network::methods() const {
   std::vector<std::string> names;
-  for (const auto& layer : layers_) names.push_back(layer->method());
+  for (const auto& kernel : kernels_) names.push_back(kernel->method());
   return names;
 }
 
-Runner::Runner(std::shared_ptr<const Network> network, int threads)
-    : network_(std::move(network)), memory_(std::make_unique<Memory>()) {
-  require(threads > 0, "a runner needs a thread");
-  size_t scratch = 0;
-  for (const auto& layer : network_->layers_) {
-    scratch = std::max(scratch, layer->scratch_bytes());
+MemoryPlan::MemoryPlan(std::shared_ptr<const Network> network, const std::vector<Grid>& grids)
+    : network_(std::move(network)) {
+  const std::vector<Buffer>& buffers = network_->buffers_;
+  const TensorPlaces places = place_tensors(network_->operations_, buffers, grids);
+  arena_bytes_ = places.arena_size * network_->element_bytes_;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const int64_t size = int64_t{grids[i].rows} * grids[i].columns * buffers[i].channels;
+    if (buffers[i].storage == Storage::kImage) image_size_ = size;
+    if (buffers[i].storage == Storage::kOutput) output_sizes_.push_back(size);
   }
-  arena_ = memory_->allocate(network_->buffers_.arena * network_->element_bytes_);
-  for (int thread = 0; thread < threads; ++thread) scratch_.push_back(memory_->allocate(scratch));
+  for (size_t i = 0; i < network_->kernels_.size(); ++i) {
+    layers_.push_back(network_->kernels_[i]->plan(places.operands[i]));
+    scratch_bytes_ = std::max<int64_t>(scratch_bytes_, layers_.back()->scratch_bytes());
+  }
+}
+
+MemoryPlan::~MemoryPlan() = default;
+
+Runner::Runner(const MemoryPlan& plan, int threads) {
+  require(threads > 0, "a runner needs a thread");
   pool_ = std::make_unique<ThreadPool>(threads);
+  reserve(plan);
 }
 
 Runner::~Runner() = default;
 
-void Runner::run(const float* image, float* const* heads, void* arena, double* seconds) {
+void Runner::reserve(const MemoryPlan& plan) {
+  if (memory_ && plan.arena_bytes_ <= arena_bytes_ && plan.scratch_bytes_ <= scratch_bytes_) return;
+  const int64_t arena_bytes = std::max(arena_bytes_, plan.arena_bytes_);
+  const int64_t scratch_bytes = std::max(scratch_bytes_, plan.scratch_bytes_);
+  auto memory = std::make_unique<Memory>();
+  std::vector<char*> scratch(pool_->threads());
+  for (char*& block : scratch) block = memory->allocate(scratch_bytes);
+  arena_ = memory->allocate(arena_bytes);
+  memory_ = std::move(memory);
+  scratch_ = std::move(scratch);
+  arena_bytes_ = arena_bytes;
+  scratch_bytes_ = scratch_bytes;
+}
+
+void Runner::run(const MemoryPlan& plan, const float* image, float* const* outputs, void* arena, double* seconds) {
   using Clock = std::chrono::steady_clock;
+  reserve(plan);
   const FlushSubnormals flushing;
-  const Context context{*pool_, arena ? static_cast<char*>(arena) : arena_, image, heads, scratch_.data()};
-  for (const auto& layer : network_->layers_) {
+  const Context context{*pool_, arena ? static_cast<char*>(arena) : arena_, image, outputs, scratch_.data()};
+  for (const auto& layer : plan.layers_) {
     const auto start = seconds ? Clock::now() : Clock::time_point();
     layer->run(context);
     if (seconds) *seconds++ = std::chrono::duration<double>(Clock::now() - start).count();

@@ -6,28 +6,21 @@
 namespace yolort::network {
 namespace {
 
-constexpr int kLongestSide = 1 << 14, kMostChannels = 1 << 20, kWidestWindow = 64;
+constexpr int kMostChannels = 1 << 20, kWidestWindow = 64;
 
 bool within(int64_t value, int64_t least, int64_t most) { return least <= value && value <= most; }
 
-// `channels` of each pixel are touched.
-void check_view(const View& view, int channels, const Buffers& buffers) {
-  require(within(view.rows, 1, kLongestSide) && within(view.columns, 1, kLongestSide), "a tensor has no usable size");
-  require(within(view.buffer, View::kImage, buffers.heads.size() - int64_t{1}), "a tensor is in no known buffer");
-  if (view.buffer == View::kImage) {
-    return require(view.channels == 3 && view.offset == 0 && int64_t{3} * view.pixels() == buffers.image,
-                   "the image has another size");
-  }
-  const int64_t size = view.buffer == View::kArena ? buffers.arena : buffers.heads[view.buffer];
-  require(within(view.pitch, channels, kMostChannels) && within(view.offset, 0, size) &&
-              view.offset + (view.pixels() - int64_t{1}) * view.pitch + channels <= size &&
-              int64_t{view.pixels()} * view.pitch <= INT32_MAX,
+// Returns where the range is stored.
+Storage check_range(const ChannelRange& range, const std::vector<Buffer>& buffers, bool in_blocks) {
+  require(within(range.buffer, 0, buffers.size() - int64_t{1}), "a tensor is in no known buffer");
+  const Buffer& buffer = buffers[range.buffer];
+  require(within(buffer.channels, 1, kMostChannels) && within(range.channels, 1, buffer.channels) &&
+              within(range.first, 0, buffer.channels - range.channels),
           "a tensor lies outside its buffer");
-}
-
-void check_blocks(const View& view, const Buffers& buffers) {
-  require(view.buffer == View::kArena, "this operation needs a tensor in the arena");
-  check_view(view, padded(view.channels), buffers);
+  require(!in_blocks || range.first % kChannelBlock == 0, "a tensor does not start a block of channels");
+  require(buffer.storage != Storage::kImage || (buffer.channels == 3 && range.channels == 3),
+          "the image has three channels");
+  return buffer.storage;
 }
 
 void check_window(const Window& window) {
@@ -38,82 +31,123 @@ void check_window(const Window& window) {
           "a window's padding is too wide");
 }
 
-void check_step(const Step& step) {
-  require(step.activation >= Activation::kLinear && step.activation <= Activation::kMish, "unknown activation");
-  require(step.activation != Activation::kLeaky || (step.slope >= 0 && step.slope <= 1), "a slope is not from 0 to 1");
-}
-
 void check_filter(const Filter& filter, int64_t outputs, int64_t inputs) {
   check_window(filter.window);
-  check_step(filter.step);
   require(filter.weights.count == outputs * inputs * filter.window.rows * filter.window.columns &&
-              (filter.bias.count == 0 || filter.bias.count == outputs),
+              filter.bias.count == outputs,
           "a filter has the wrong number of weights");
 }
 
-bool same_size(const View& a, const View& b) { return a.rows == b.rows && a.columns == b.columns; }
-
-void check_convolution(const Operation& operation, const Buffers& buffers) {
-  const View &input = operation.input, &output = operation.output;
-  const bool first = input.buffer == View::kImage;
-  first ? check_view(input, 3, buffers) : check_blocks(input, buffers);
-  output.buffer >= 0 && operation.filter ? check_view(output, output.channels, buffers) : check_blocks(output, buffers);
+void check_convolution(const Operation& operation, bool reads_image) {
+  const int inputs = operation.inputs[0].channels, outputs = operation.output.channels;
+  const bool has_residual = operation.inputs.size() == 2;
   require(operation.filter || operation.depthwise, "a convolution needs a filter");
+  require(!has_residual || operation.inputs[1].channels == outputs, "a residual has other channels");
   if (const auto& depthwise = operation.depthwise) {
     const Window& window = depthwise->window;
-    check_filter(*depthwise, input.channels, 1);
-    require(!first && !operation.pool && window.rows == window.columns && (window.rows == 3 || window.rows == 5) &&
-                window.stride <= 2 && window.dilation == 1,
-            "a depthwise filter must be 3x3 or 5x5, of stride 1 or 2");
-    require(operation.filter ? is_pointwise(operation.filter->window)
-                             : output.channels == input.channels && !operation.residual,
+    check_filter(*depthwise, inputs, 1);
+    require(!reads_image && !operation.pool && window.rows == window.columns && window.rows % 2 == 1 &&
+                within(window.rows, 3, 7) && window.stride <= 2 && window.dilation == 1,
+            "a depthwise filter must be 3x3, 5x5 or 7x7, of stride 1 or 2");
+    require(operation.filter ? is_pointwise(operation.filter->window) : outputs == inputs && !has_residual,
             "only a 1x1 filter can follow a depthwise one");
   }
   if (const auto& filter = operation.filter) {
-    check_filter(*filter, output.channels, input.channels);
-    require(!first || (filter->window.dilation == 1 && filter->window.stride <= 2),
+    check_filter(*filter, outputs, inputs);
+    require(!reads_image || (filter->window.dilation == 1 && filter->window.stride <= 2),
             "the first layer's stride is over 2");
-    require(!operation.pool || ((first || suits_winograd(filter->window)) && !operation.residual),
+    require(!operation.pool || ((reads_image || suits_winograd(filter->window)) && !has_residual),
             "this convolution cannot pool");
+  }
+}
+
+// Whether the operation has the inputs and the channels that its kind needs.
+bool fits(const Operation& operation) {
+  const std::vector<ChannelRange>& inputs = operation.inputs;
+  const int64_t channels = inputs[0].channels, outputs = operation.output.channels;
+  const int64_t block = operation.window.stride * operation.window.stride;
+  const auto is_channel = [&](int32_t index) { return within(index, 0, channels - 1); };
+  switch (operation.kind) {
+    case Kind::kConvolution:
+      return inputs.size() <= 2;
+    case Kind::kAdd:
+      return inputs.size() == 2 && outputs == channels && inputs[1].channels == channels;
+    case Kind::kMultiply:
+      return inputs.size() == 2 && outputs == channels && (inputs[1].channels == channels || inputs[1].channels == 1);
+    case Kind::kScale:
+      return outputs == channels && operation.filter && operation.filter->weights.count == channels &&
+             operation.filter->bias.count == channels;
+    case Kind::kSelect:
+      return static_cast<int64_t>(operation.indices.size()) == outputs &&
+             std::all_of(operation.indices.begin(), operation.indices.end(), is_channel);
+    case Kind::kSpaceToDepth:
+      return outputs == channels * block;
+    case Kind::kDarknetReorg:
+      return outputs == channels * block && channels % block == 0;
+    case Kind::kDepthToSpace:
+      return outputs * block == channels;
+    case Kind::kAttention:
+      return inputs.size() == 3 && inputs[1].channels == channels && inputs[2].channels == outputs &&
+             operation.heads > 0 && operation.areas > 0 && channels % operation.heads == 0 &&
+             outputs % operation.heads == 0;
+    default:
+      return outputs == channels;
+  }
+}
+
+bool is_scaled(const View& small, const View& large, int scale) {
+  return small.rows * scale == large.rows && small.columns * scale == large.columns;
+}
+
+bool grids_fit(const Operation& operation, const Operands& operands) {
+  const View &input = operands.input, &output = operands.output;
+  const auto like_output = [&](const std::optional<View>& view) { return !view || is_scaled(*view, output, 1); };
+  switch (operation.kind) {
+    case Kind::kConvolution:  // a window reads zeros wherever it leaves its input
+      return like_output(operands.second);
+    case Kind::kMaxPool:
+    case Kind::kAveragePool:
+      return true;
+    case Kind::kGlobalMaxPool:
+    case Kind::kGlobalAveragePool:
+      return output.pixels() == 1;
+    case Kind::kUpsample:
+    case Kind::kDepthToSpace:
+      return is_scaled(input, output, operation.window.stride);
+    case Kind::kSpaceToDepth:
+    case Kind::kDarknetReorg:
+      return is_scaled(output, input, operation.window.stride);
+    case Kind::kMultiply:
+      return like_output(input) && (like_output(operands.second) || operands.second->pixels() == 1);
+    case Kind::kAttention:
+      return like_output(input) && like_output(operands.second) && like_output(operands.third) &&
+             output.pixels() % operation.areas == 0;
+    default:
+      return like_output(input) && like_output(operands.second);
   }
 }
 
 }  // namespace
 
-void validate(const Operation& operation, const Buffers& buffers) {
-  const View &input = operation.input, &output = operation.output;
-  for (const View& view : {input, output, operation.residual.value_or(output)}) {
-    require(within(view.channels, 1, kMostChannels), "a tensor has no usable number of channels");
+void validate(const Operation& operation, const std::vector<Buffer>& buffers) {
+  const bool is_copy = operation.kind == Kind::kCopy, is_convolution = operation.kind == Kind::kConvolution;
+  require(within(operation.inputs.size(), 1, 3), "an operation has no usable number of inputs");
+  for (size_t i = 0; i < operation.inputs.size(); ++i) {
+    const Storage storage = check_range(operation.inputs[i], buffers, !is_copy);
+    require(storage == Storage::kArena || (storage == Storage::kImage && is_convolution && i == 0),
+            "this operation reads only from the arena");
   }
-  require(output.buffer != View::kImage, "the image cannot be written");
-  check_step(operation.after);
+  const Storage storage = check_range(operation.output, buffers, !is_copy);
+  require(
+      storage == Storage::kArena || (storage == Storage::kOutput && (is_copy || (is_convolution && operation.filter))),
+      "this operation writes only to the arena");
   check_window(operation.window);
-  if (const auto& residual = operation.residual) {
-    check_blocks(*residual, buffers);
-    require(same_size(*residual, output) && residual->channels == output.channels, "a residual has another shape");
-  }
-  if (operation.kind == Kind::kConvolution) return check_convolution(operation, buffers);
-  if (operation.kind == Kind::kCopyChannels) {
-    require(input.buffer == View::kArena && within(operation.zeros, 0, kChannelBlock), "channels cannot be copied so");
-    check_view(input, input.channels, buffers);
-    check_view(output, output.channels + operation.zeros, buffers);
-  } else {
-    check_blocks(input, buffers);
-    check_blocks(output, buffers);
-  }
-  if (operation.kind == Kind::kGather) {
-    const int64_t count = int64_t{input.pixels()} * input.channels;
-    const auto inside = [&](int32_t index) { return within(index, 0, count - 1); };
-    return require(static_cast<int64_t>(operation.indices.size()) == int64_t{output.pixels()} * output.channels &&
-                       std::all_of(operation.indices.begin(), operation.indices.end(), inside),
-                   "a gather reaches outside its input");
-  }
-  const int scale = operation.kind == Kind::kUpsample ? operation.window.stride : 1;
-  require(input.channels == output.channels, "an operation changes the number of channels");
-  require(operation.kind == Kind::kMaxPool ||
-              (input.rows * scale == output.rows && input.columns * scale == output.columns),
-          "an operation's output has the wrong size");
-  require(operation.kind != Kind::kAdd || operation.residual, "a sum needs two tensors");
+  require(fits(operation), "an operation has the wrong inputs or channels");
+  if (is_convolution) check_convolution(operation, buffers[operation.inputs[0].buffer].storage == Storage::kImage);
+}
+
+void validate(const Operation& operation, const Operands& operands) {
+  require(grids_fit(operation, operands), "an operation's tensors have grids that do not fit each other");
 }
 
 }  // namespace yolort::network

@@ -8,10 +8,10 @@ namespace {
 
 class Decode final : public Cloneable<Decode> {
  public:
-  static constexpr char kName[] = "YolortDecode", kExtraField[] = "";
+  static constexpr Identity kIdentity{"YolortDecode", "1", ""};
 
   explicit Decode(const Fields& fields)
-      : Cloneable(kName, kExtraField, fields,
+      : Cloneable(kIdentity, fields,
                   {{DataType::kFLOAT, {kWords<Settings>}}, {DataType::kFLOAT, {fields.spec.classes}}},
                   {{DataType::kFLOAT, {kBoxes}}, {DataType::kINT32, {kBoxes, kWords<Record>}}}) {}
 

@@ -15,8 +15,8 @@ namespace {
 
 std::atomic<ILoggerFinder*> logger_finder;
 
-const std::array<IPluginCreatorInterface*, 3>& creators() {
-  static const std::array all{decode_creator(), nms_creator(), region_loss_creator()};
+const std::array<IPluginCreatorInterface*, 4>& creators() {
+  static const std::array all{decode_creator(), nms_creator(), nms_version_1_creator(), region_loss_creator()};
   return all;
 }
 

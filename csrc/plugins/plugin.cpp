@@ -6,6 +6,9 @@
 namespace yolort::plugins {
 namespace {
 
+// Engines from plan formats 1 and 2 have no field "bins". Their heads' channels tell it.
+constexpr int32_t kBinsNotStated = 0;
+
 template <class T>
 constexpr PluginFieldType kFieldType = std::is_same_v<T, float> ? PluginFieldType::kFLOAT32 : PluginFieldType::kINT32;
 
@@ -47,13 +50,20 @@ bool has_shape(const Dims& dims, int64_t batch, const std::vector<int64_t>& rest
 
 }  // namespace
 
+HeadTensor linear_head(const void* data, const Dims& dims) {
+  const int32_t channels = dims.d[1], rows = dims.d[2], columns = dims.d[3];
+  const int64_t cells = int64_t{rows} * columns;
+  return {const_cast<void*>(data), channels * cells, cells, 1, channels, rows, columns};
+}
+
 Fields Fields::parse(const PluginFieldCollection& from) {
-  Fields fields{
-      {read_one(from, "classes"), read_one(from, "width"), read_one(from, "height"), read<int32_t>(from, "kinds"),
-       read<int32_t>(from, "anchor_counts"), read<float>(from, "anchors"), read<float>(from, "scales")},
-      read_one(from, "has_tree") != 0,
-      read_one(from, "max_det"),
-      read<float>(from, "params")};
+  Fields fields{{read_one(from, "classes"), read_one(from, "width"), read_one(from, "height"),
+                 read<int32_t>(from, "kinds"), read<int32_t>(from, "anchor_counts"), read<int32_t>(from, "bins"),
+                 read<float>(from, "anchors"), read<float>(from, "scales")},
+                read_one(from, "has_tree") != 0,
+                read_one(from, "max_det"),
+                read<float>(from, "params")};
+  if (fields.spec.bins.empty()) fields.spec.bins.assign(fields.spec.kinds.size(), kBinsNotStated);
   fields.spec.validate();
   return fields;
 }
@@ -64,6 +74,7 @@ std::vector<PluginField> Fields::list(const char* extra) const {
                                   field("height", spec.height),
                                   field("kinds", spec.kinds),
                                   field("anchor_counts", spec.anchor_counts),
+                                  field("bins", spec.bins),
                                   field("anchors", spec.anchors),
                                   field("scales", spec.scales),
                                   field("has_tree", has_tree)};
@@ -73,19 +84,17 @@ std::vector<PluginField> Fields::list(const char* extra) const {
   return fields;
 }
 
-Plugin::Plugin(const char* name, const char* extra_field, Fields fields, std::vector<Port> inputs,
-               std::vector<Port> outputs, bool gradients)
-    : name_(name),
+Plugin::Plugin(Identity identity, Fields fields, std::vector<Port> inputs, std::vector<Port> outputs, bool gradients)
+    : identity_(identity),
       fields_(std::move(fields)),
-      extra_field_(extra_field),
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
       gradients_(gradients),
-      listed_(fields_.list(extra_field)),
+      listed_(fields_.list(identity.extra_field)),
       collection_{static_cast<int32_t>(listed_.size()), listed_.data()} {}
 
 Plugin::Plugin(const Plugin& other)
-    : Plugin(other.name_, other.extra_field_, other.fields_, other.inputs_, other.outputs_, other.gradients_) {}
+    : Plugin(other.identity_, other.fields_, other.inputs_, other.outputs_, other.gradients_) {}
 
 IPluginCapability* Plugin::getCapabilityInterface(PluginCapabilityType type) noexcept {
   if (type == PluginCapabilityType::kBUILD) return static_cast<IPluginV3OneBuild*>(this);
@@ -108,7 +117,7 @@ int32_t Plugin::getOutputDataTypes(DataType* types, int32_t count, const DataTyp
 int32_t Plugin::getOutputShapes(const DimsExprs* inputs, int32_t input_count, const DimsExprs*, int32_t,
                                 DimsExprs* outputs, int32_t output_count, IExprBuilder& builder) noexcept {
   if (check_inputs(input_count) != 0 || output_count != getNbOutputs()) return -1;
-  return guarded(name_, -1, [&] {
+  return guarded(identity_.name, -1, [&] {
     const IDimensionExpr* boxes = builder.constant(0);
     for (int h = 0; h < head_count(); ++h) {
       require(inputs[h].nbDims == 4, "each head must be [batch, channels, rows, columns]");
@@ -140,7 +149,7 @@ bool Plugin::supportsFormatCombination(int32_t position, const DynamicPluginTens
 }
 
 int32_t Plugin::check_inputs(int32_t count) const noexcept {
-  return guarded(name_, -1, [&] {
+  return guarded(identity_.name, -1, [&] {
     const int wanted = head_count() + inputs_.size() + fields_.has_tree;
     require(count == wanted, "the number of inputs does not fit the heads and has_tree");
     return 0;
@@ -158,22 +167,22 @@ int32_t Plugin::onShapeChange(const PluginTensorDesc*, int32_t input_count, cons
 
 int32_t Plugin::enqueue(const PluginTensorDesc* descriptions, const PluginTensorDesc*, const void* const* inputs,
                         void* const* outputs, void* workspace, cudaStream_t stream) noexcept {
-  return guarded(name_, -1, [&] {
+  return guarded(identity_.name, -1, [&] {
     const int64_t batch = descriptions[0].dims.d[0];
-    std::vector<HeadTensor> tensors;
+    HeadSpec spec = fields_.spec;
+    std::vector<HeadTensors> tensors;
     for (int h = 0; h < head_count(); ++h) {
       const Dims& dims = descriptions[h].dims;
       require(has_shape(dims, batch, {-1, -1, -1}, 0), "the heads must have 4 dimensions and one batch size");
-      const int64_t cells = dims.d[2] * dims.d[3];
-      tensors.push_back({const_cast<void*>(inputs[h]), dims.d[1] * cells, cells, 1, static_cast<int32_t>(dims.d[1]),
-                         static_cast<int32_t>(dims.d[2]), static_cast<int32_t>(dims.d[3])});
+      tensors.push_back({linear_head(inputs[h], dims)});
+      if (spec.bins[h] == kBinsNotStated) spec.bins[h] = (dims.d[1] / spec.anchor_counts[h] - spec.classes) / 4;
     }
     const int last = head_count() + inputs_.size();
     require(!fields_.has_tree || has_shape(descriptions[last].dims, fields_.spec.classes, {kWords<TreeNode>}, 0),
             "the tree must be [classes, 4]");
     const DType dtype = descriptions[0].type == DataType::kHALF ? DType::kFloat16 : DType::kFloat32;
     const auto* tree = fields_.has_tree ? static_cast<const TreeNode*>(inputs[last]) : nullptr;
-    const Heads heads = bind_heads(fields_.spec, tensors, dtype, batch, tree);
+    const Heads heads = bind_heads(spec, tensors, dtype, batch, tree);
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (has_shape(descriptions[head_count() + i].dims, batch, inputs_[i].shape, heads.boxes)) continue;
       throw std::invalid_argument("input " + std::to_string(head_count() + i) + " has the wrong shape");

@@ -1,4 +1,4 @@
-// What the three plugins share: their fields, their first inputs (the heads), their optional last input (the class
+// What the plugins share: their fields, their first inputs (the heads), their optional last input (the class
 // tree), and everything that IPluginV3 asks for besides the op itself. docs/deployment.md lists the tensors.
 #pragma once
 
@@ -14,7 +14,13 @@ namespace yolort::plugins {
 
 using namespace nvinfer1;
 
-inline constexpr char kVersion[] = "1", kNamespace[] = "";
+inline constexpr char kNamespace[] = "";
+
+// Stored engines name a plugin and its version, so a plugin whose outputs change gets a new version.
+struct Identity {
+  const char *name, *version;
+  const char* extra_field;  // which it takes besides those of the heads, or ""
+};
 
 void log_error(const char* plugin, const char* message) noexcept;
 
@@ -42,6 +48,9 @@ struct Fields {
   std::vector<PluginField> list(const char* extra) const;  // points into this object
 };
 
+// A head in TensorRT's linear format.
+HeadTensor linear_head(const void* data, const Dims& dims);
+
 // A tensor besides the heads: its type, and its shape after the batch. A side of -1 is free.
 struct Port {
   DataType type;
@@ -54,8 +63,8 @@ class Plugin : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBui
  public:
   IPluginCapability* getCapabilityInterface(PluginCapabilityType type) noexcept override;
   IPluginV3* attachToContext(IPluginResourceContext*) noexcept override { return clone(); }
-  const char* getPluginName() const noexcept override { return name_; }
-  const char* getPluginVersion() const noexcept override { return kVersion; }
+  const char* getPluginName() const noexcept override { return identity_.name; }
+  const char* getPluginVersion() const noexcept override { return identity_.version; }
   const char* getPluginNamespace() const noexcept override { return kNamespace; }
   const PluginFieldCollection* getFieldsToSerialize() noexcept override { return &collection_; }
 
@@ -74,8 +83,7 @@ class Plugin : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBui
 
  protected:
   // With `gradients`, one float32 output shaped like each head follows `outputs`.
-  Plugin(const char* name, const char* extra_field, Fields fields, std::vector<Port> inputs, std::vector<Port> outputs,
-         bool gradients = false);
+  Plugin(Identity identity, Fields fields, std::vector<Port> inputs, std::vector<Port> outputs, bool gradients = false);
   Plugin(const Plugin& other);
 
   // `descriptions` and `inputs` start after the heads.
@@ -84,40 +92,39 @@ class Plugin : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBui
 
   int head_count() const { return fields_.spec.kinds.size(); }
 
-  const char* const name_;
+  const Identity identity_;
   const Fields fields_;
 
  private:
   int32_t check_inputs(int32_t count) const noexcept;
   DataType output_type(int index) const;
 
-  const char* const extra_field_;
   const std::vector<Port> inputs_, outputs_;
   const bool gradients_;
   const std::vector<PluginField> listed_;
   const PluginFieldCollection collection_;
 };
 
-// `Op` is a Plugin with kName, kExtraField and a constructor from Fields.
+// `Op` is a Plugin with kIdentity and a constructor from Fields.
 template <class Op>
 class Cloneable : public Plugin {
  public:
   using Plugin::Plugin;
   IPluginV3* clone() noexcept override {
-    return guarded<IPluginV3*>(name_, nullptr, [&] { return new Op(static_cast<const Op&>(*this)); });
+    return guarded<IPluginV3*>(identity_.name, nullptr, [&] { return new Op(static_cast<const Op&>(*this)); });
   }
 };
 
 template <class Op>
 class Creator : public IPluginCreatorV3One {
  public:
-  const char* getPluginName() const noexcept override { return Op::kName; }
-  const char* getPluginVersion() const noexcept override { return kVersion; }
+  const char* getPluginName() const noexcept override { return Op::kIdentity.name; }
+  const char* getPluginVersion() const noexcept override { return Op::kIdentity.version; }
   const char* getPluginNamespace() const noexcept override { return kNamespace; }
   const PluginFieldCollection* getFieldNames() noexcept override { return &collection_; }
 
   IPluginV3* createPlugin(const char*, const PluginFieldCollection* fields, TensorRTPhase) noexcept override {
-    return guarded<IPluginV3*>(Op::kName, nullptr, [&] {
+    return guarded<IPluginV3*>(Op::kIdentity.name, nullptr, [&] {
       require(fields, "no fields were given");
       return new Op(Fields::parse(*fields));
     });
@@ -125,12 +132,13 @@ class Creator : public IPluginCreatorV3One {
 
  private:
   const Fields empty_{};
-  const std::vector<PluginField> names_ = empty_.list(Op::kExtraField);
+  const std::vector<PluginField> names_ = empty_.list(Op::kIdentity.extra_field);
   const PluginFieldCollection collection_{static_cast<int32_t>(names_.size()), names_.data()};
 };
 
 IPluginCreatorInterface* decode_creator();
 IPluginCreatorInterface* nms_creator();
+IPluginCreatorInterface* nms_version_1_creator();
 IPluginCreatorInterface* region_loss_creator();
 
 }  // namespace yolort::plugins

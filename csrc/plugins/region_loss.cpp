@@ -10,10 +10,10 @@ namespace {
 
 class RegionLoss final : public Cloneable<RegionLoss> {
  public:
-  static constexpr char kName[] = "YolortRegionLoss", kExtraField[] = "params";
+  static constexpr Identity kIdentity{"YolortRegionLoss", "1", "params"};
 
   explicit RegionLoss(const Fields& fields)
-      : Cloneable(kName, kExtraField, fields, {{DataType::kFLOAT, {-1, kWords<Truth>}}},
+      : Cloneable(kIdentity, fields, {{DataType::kFLOAT, {-1, kWords<Truth>}}},
                   {{DataType::kFLOAT, {kWords<LossTerms>}}, {DataType::kINT32, {kWords<TruthCounts>}}}, true) {
     require(fields.params.size() == kWords<LossParams>, "params has the wrong length");
   }
@@ -39,10 +39,8 @@ class RegionLoss final : public Cloneable<RegionLoss> {
     problem.terms = static_cast<LossTerms*>(outputs[0]);
     problem.counts = static_cast<TruthCounts*>(outputs[1]);
     problem.workspace = workspace;
-    for (int h = 0; h < heads.count; ++h) {
-      problem.gradient[h] = heads.head[h].tensor;
-      problem.gradient[h].data = outputs[2 + h];
-    }
+    const PluginTensorDesc* head_descriptions = descriptions - heads.count;
+    for (int h = 0; h < heads.count; ++h) problem.gradient[h] = linear_head(outputs[2 + h], head_descriptions[h].dims);
     cuda::region_loss(heads, problem, stream);
   }
 };

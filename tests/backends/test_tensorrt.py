@@ -18,12 +18,13 @@ from support.loss_plugin import loss_model, plugin_terms
 from support.models import arrays
 from support.modules import own_model
 from support.native import BUILD, built
+from yolort.graph.in_torch.program import Program
 
 import yolort
 from benchmarks.peers import matched
 from benchmarks.seeded import seeded_model
 from yolort import Detector, YolortError, ops
-from yolort.backends.tensorrt import builder, plugins
+from yolort.backends.tensorrt import builder, plugin_library, plugins
 from yolort.backends.tensorrt import libraries as tensorrt
 from yolort.backends.tensorrt.backend import TensorRtBackend, TensorRtRtxBackend
 from yolort.core.devices import choose_device
@@ -32,12 +33,10 @@ from yolort.core.installation import is_installed
 from yolort.core.plan import PlanInfo, read_plan, record_path
 from yolort.export.triton import triton_config
 from yolort.graph import passes
-from yolort.graph.in_torch.program import Program
 from yolort.graph.lowering import read_graph
 from yolort.graph.writer import batched, empty_model
 from yolort.images import builtin_images, read_rgb
 from yolort.models.to_onnx import to_onnx
-from yolort.runtime.gpu import plugin_library
 
 
 def needs(module):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from onnx import numpy_helper
+from yolort.graph.in_torch.program import Program
 
 import yolort
 from yolort.backends import host_engine as cpu
@@ -24,7 +25,6 @@ from yolort.compiler.verify import verify_engine
 from yolort.core import reference
 from yolort.core.interfaces import Trace
 from yolort.core.plan import Plan, PlanInfo
-from yolort.graph.in_torch.program import Program
 from yolort.graph.lowering import read_graph
 from yolort.graph.passes import with_precision
 from yolort.images import builtin_images
@@ -155,7 +155,7 @@ def test_the_record_alone_has_the_same_teeth(name, engine, data):
 def test_a_build_is_refused_at_every_precision_that_it_tries(precision, data, tmp_path, monkeypatch):
     model, graph, _ = trained(data, "yolo-fastest")
     faulty = with_heads_changed(graph, model.spec, FAULTS["boxes 5% too large"][0])
-    monkeypatch.setattr("yolort.models.source.to_onnx", lambda model: faulty)
+    monkeypatch.setattr("yolort.models.importing.to_onnx", lambda model: faulty)
     calibration = data / "coco-val" if precision == "int8" else None
     with pytest.raises(VerificationError, match=r"not written: the fp32 engine .* first at network"):
         yolort.build(tmp_path / "e.plan", model, backend="cpu", precision=precision, calibration=calibration)

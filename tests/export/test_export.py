@@ -20,13 +20,13 @@ from benchmarks.seeded import seeded_model
 from benchmarks.tensorrt_peers import with_nms
 from benchmarks.torch_peers import import_onnxruntime
 from yolort import Head, ops
+from yolort.backends.tensorrt import plugin_library
 from yolort.core.frame import as_frame
 from yolort.core.installation import is_installed
 from yolort.core.plan import Plan, PlanInfo, read_plan, record_path
 from yolort.export.darknet_files import export_darknet
 from yolort.export.onnx_file import export_onnx
 from yolort.images import builtin_images
-from yolort.runtime.gpu import plugin_library
 
 needs_onnxruntime = pytest.mark.skipif(not is_installed("onnxruntime"), reason="onnxruntime is not installed")
 

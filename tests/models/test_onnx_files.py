@@ -14,7 +14,7 @@ import yolort
 from yolort import YolortError
 from yolort.compiler.cache import plan_for
 from yolort.images import builtin_images
-from yolort.models.onnx.source import import_onnx
+from yolort.models.onnx.importer import import_onnx
 
 BESIDE = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
 

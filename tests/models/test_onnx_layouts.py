@@ -9,6 +9,7 @@ import torch
 from models import onnx_files as files
 from models.onnx_files import HEIGHT, NAMES, ULTRALYTICS, WIDTH, Net, saved
 from PIL import Image
+from yolort.graph.in_torch.program import Program
 
 import yolort
 from benchmarks.torch_peers import import_onnxruntime
@@ -17,14 +18,13 @@ from yolort.core.installation import is_installed
 from yolort.core.plan import read_plan
 from yolort.core.settings import Settings
 from yolort.export.triton import triton_config
-from yolort.graph.in_torch.program import Program
 from yolort.graph.lowering import read_graph
 from yolort.graph.passes import tail_of, with_precision
 from yolort.graph.quantiser import Quantiser, Scheme
 from yolort.graph.support import check_supported
 from yolort.images import builtin_images
 from yolort.models.onnx.families import FAMILIES
-from yolort.models.onnx.source import import_onnx
+from yolort.models.onnx.importer import import_onnx
 
 IMAGES = np.random.default_rng(1).random((3, 3, HEIGHT, WIDTH), np.float32)
 

@@ -99,11 +99,13 @@ struct OnDevice {
 
 using Owned = std::unique_ptr<IPluginV3>;
 
+// `name` is the plugin's name, a space and its version.
 IPluginCreatorV3One& creator(const std::string& name) {
   int32_t count;
   IPluginCreatorInterface* const* all = getCreators(count);
   for (int i = 0; i < count; ++i) {
-    if (auto* one = static_cast<IPluginCreatorV3One*>(all[i]); one->getPluginName() == name) return *one;
+    auto* one = static_cast<IPluginCreatorV3One*>(all[i]);
+    if (std::string(one->getPluginName()) + " " + one->getPluginVersion() == name) return *one;
   }
   throw std::runtime_error("no creator " + name);
 }
@@ -210,7 +212,8 @@ void check_all(int64_t batch, DataType type, bool with_tree) {
   const int32_t has_tree = with_tree;
   const float unit = with_tree ? 0.05f : 1;
   const HeadSpec spec{
-      4, 96, 64, {kind, kind}, {2, 1}, {40 * unit, 30 * unit, 20 * unit, 50 * unit, 9 * unit, 12 * unit}, {1, 1}};
+      4,     96, 64, {kind, kind}, {2, 1}, {1, 1}, {40 * unit, 30 * unit, 20 * unit, 50 * unit, 9 * unit, 12 * unit},
+      {1, 1}};
   const LossParams params{1, 1, 1, 1, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 0.7f, 0, 1, 1, 0, 1};
   const auto ints = PluginFieldType::kINT32, floats = PluginFieldType::kFLOAT32;
   std::vector<PluginField> fields{{"classes", &spec.classes, ints, 1},
@@ -222,18 +225,19 @@ void check_all(int64_t batch, DataType type, bool with_tree) {
                                   {"scales", spec.scales.data(), floats, 2},
                                   {"has_tree", &has_tree, ints, 1},
                                   {"max_det", &max_det, ints, 1},
-                                  {"params", &params, floats, kWords<LossParams>}};
+                                  {"params", &params, floats, kWords<LossParams>},
+                                  {"bins", spec.bins.data(), ints, 2}};
 
   std::mt19937 random(batch);
   std::normal_distribution<float> normal;
   std::vector<Tensor> heads{{type, {batch, 18, 2, 3}}, {type, {batch, 9, 4, 6}}}, tree;
-  std::vector<HeadTensor> views;
+  std::vector<HeadTensors> views;
   for (Tensor& head : heads) {
     for (size_t i = 0; i < head.count(); ++i) {
       type == DataType::kHALF ? store(head.as<Half>()[i], normal(random)) : store(head.as()[i], normal(random));
     }
     const int32_t channels = head.shape[1], rows = head.shape[2], columns = head.shape[3];
-    views.push_back({head.as(), channels * rows * columns, rows * columns, 1, channels, rows, columns});
+    views.push_back({{head.as(), channels * rows * columns, rows * columns, 1, channels, rows, columns}});
   }
   const TreeNode nodes[] = {{-1, 0, 2, 2}, {-1, 0, 2, -1}, {0, 2, 4, -1}, {0, 2, 4, -1}};
   if (with_tree)
@@ -249,47 +253,75 @@ void check_all(int64_t batch, DataType type, bool with_tree) {
   }
 
   Tensor best(f32, {batch, 36}), records(i32, {batch, 36, 12});
-  std::vector<Tensor> wanted{
-      {f32, {batch, max_det, 4}}, {f32, {batch, max_det}}, {i32, {batch, max_det}}, {i32, {batch, 1}}};
+  std::vector<Tensor> wanted{{f32, {batch, max_det, 4}},
+                             {f32, {batch, max_det}},
+                             {i32, {batch, max_det}},
+                             {i32, {batch, 1}},
+                             {i32, {batch, max_det}}};
   const Thresholds thresholds{settings.as<Settings>(), class_conf.as()};
   cpu::decode(bound, thresholds, {best.as(), records.as<Record>()});
   cpu::nms(bound, thresholds, {best.as(), records.as<Record>()}, geometry.as<Geometry>(),
-           {wanted[0].as<Box>(), wanted[1].as(), wanted[2].as<int32_t>(), wanted[3].as<int32_t>(), max_det});
+           {wanted[0].as<Box>(), wanted[1].as(), wanted[2].as<int32_t>(), wanted[3].as<int32_t>(),
+            wanted[4].as<int32_t>(), max_det});
   CHECK(*wanted[3].as<int32_t>() > 5);
-  auto decoded = run("YolortDecode", fields, joined(heads, {settings, class_conf}, tree));
+  auto decoded = run("YolortDecode 1", fields, joined(heads, {settings, class_conf}, tree));
   CHECK(close(decoded[0], best) && decoded[1].shape == records.shape);
   auto nms_inputs = joined(heads, {settings, class_conf, decoded[0], decoded[1], geometry}, tree);
-  auto found = run("YolortNms", fields, nms_inputs);
+  auto found = run("YolortNms 2", fields, nms_inputs);
+  for (int i = 0; i < 5; ++i) CHECK(close(found[i], wanted[i]));
+  // As a stored engine has it: version 1, with no "bins".
+  found = run("YolortNms 1", {fields.begin(), fields.end() - 1}, nms_inputs);
+  CHECK(found.size() == 4);
   for (int i = 0; i < 4; ++i) CHECK(close(found[i], wanted[i]));
 
   wanted = {{f32, {batch, 3}}, {i32, {batch, 3}}, {f32, heads[0].shape}, {f32, heads[1].shape}};
   std::vector<char> workspace(region_loss_workspace(batch, bound.boxes, 1));
-  LossProblem problem{
-      params,  truths.as<Truth>(), 1, wanted[0].as<LossTerms>(), wanted[1].as<TruthCounts>(), {views[0], views[1]},
-      nullptr, workspace.data()};
+  LossProblem problem{params,
+                      truths.as<Truth>(),
+                      1,
+                      wanted[0].as<LossTerms>(),
+                      wanted[1].as<TruthCounts>(),
+                      {views[0][0], views[1][0]},
+                      nullptr,
+                      workspace.data()};
   for (int h = 0; h < 2; ++h) problem.gradient[h].data = wanted[2 + h].as();
   cpu::region_loss(bound, problem, 1);
-  found = run("YolortRegionLoss", fields, joined(heads, {truths}, tree));
+  found = run("YolortRegionLoss 1", fields, joined(heads, {truths}, tree));
   CHECK(wanted[0].as()[0] > 0);
   for (int i = 0; i < 4; ++i) CHECK(close(found[i], wanted[i]));
 
   // trtexec fills every input with random numbers.
   for (Tensor& input : nms_inputs) std::generate_n(input.as<uint32_t>(), input.storage.size() * 4, std::ref(random));
-  const int32_t count = *run("YolortNms", fields, nms_inputs)[3].as<int32_t>();
+  const int32_t count = *run("YolortNms 2", fields, nms_inputs)[3].as<int32_t>();
   CHECK(count >= 0 && count <= max_det);
 
   // Mistakes come back as a status or a null, never as an exception.
-  run("YolortDecode", fields, joined({heads[1], heads[0]}, {settings, class_conf}, tree), -1);
-  run("YolortDecode", fields, joined(heads, {settings, geometry}, tree), -1);
-  CHECK(!creator("YolortNms").createPlugin("", nullptr, TensorRTPhase::kBUILD));
-  CHECK(!create("YolortNms", {fields.begin(), fields.begin() + 8}, TensorRTPhase::kBUILD));
+  run("YolortDecode 1", fields, joined({heads[1], heads[0]}, {settings, class_conf}, tree), -1);
+  run("YolortDecode 1", fields, joined(heads, {settings, geometry}, tree), -1);
+  CHECK(!creator("YolortNms 2").createPlugin("", nullptr, TensorRTPhase::kBUILD));
+  CHECK(!create("YolortNms 2", {fields.begin(), fields.begin() + 8}, TensorRTPhase::kBUILD));
   fields[5].length = 5;
-  CHECK(!create("YolortDecode", fields, TensorRTPhase::kBUILD));
+  CHECK(!create("YolortDecode 1", fields, TensorRTPhase::kBUILD));
+}
+
+// A stored engine of YOLOv8 does not state its 16 bins.
+void check_bins_that_are_not_stated() {
+  const int32_t one = 1, side = 32, kind = static_cast<int32_t>(HeadKind::kDistances);
+  const float ones[] = {1, 1};
+  const auto ints = PluginFieldType::kINT32, floats = PluginFieldType::kFLOAT32;
+  const std::vector<PluginField> fields{{"classes", &one, ints, 1},       {"width", &side, ints, 1},
+                                        {"height", &side, ints, 1},       {"kinds", &kind, ints, 1},
+                                        {"anchor_counts", &one, ints, 1}, {"anchors", ones, floats, 2},
+                                        {"scales", ones, floats, 1}};
+  const auto f32 = DataType::kFLOAT;
+  auto decoded = run("YolortDecode 1", fields, {{f32, {1, 65, 1, 1}}, {f32, {1, 8}}, {f32, {1, 1}}});
+  CHECK(decoded[1].as<Record>()->box.right == (0.5f + 7.5f) * side);  // equal logits: the mean of 0 to 15
 }
 
 }  // namespace
 
 int main() {
+  check_bins_that_are_not_stated();
   check_all(1, DataType::kFLOAT, false);
   check_all(3, DataType::kHALF, false);
   check_all(2, DataType::kFLOAT, true);

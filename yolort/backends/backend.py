@@ -4,6 +4,7 @@ import abc
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from yolort.common.errors import YolortError
 from yolort.core.devices import Device, Obstacle
 from yolort.core.driver import Gpu
 from yolort.core.interfaces import Engine
@@ -11,6 +12,10 @@ from yolort.core.plan import Plan, PlanInfo
 
 if TYPE_CHECKING:
     import onnx
+
+
+class CompileError(YolortError):
+    """This backend cannot compile a network that another one may."""
 
 
 class Backend(abc.ABC):
@@ -21,6 +26,7 @@ class Backend(abc.ABC):
     precisions: tuple[str, ...] = ("fp32", "fp16", "bf16", "int8")
     symmetric_int8 = True  # activations are int8 about zero, not uint8 with a zero point
     largest_int8_weight = 127
+    narrow_sums: tuple[str, ...] = ()  # the precisions in which a convolution may also round its running sum
     compiles_quickly = False  # so that int8's candidates can be compiled and not only simulated
 
     def default_precisions(self) -> list[str]:

@@ -1,8 +1,11 @@
 """From frames to boxes on the CPU: a network, between the C++ kernels. It does without torch."""
 
-import queue
+import functools
+import itertools
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,81 +16,90 @@ from yolort.common.errors import YolortError
 from yolort.core.detections import Detections
 from yolort.core.driver import Gpu
 from yolort.core.frame import Frame
-from yolort.core.interfaces import HostNetwork, HostStep, Stopwatch, Trace
+from yolort.core.heads import tensors_of
+from yolort.core.interfaces import BoundNetwork, HostNetwork, Stopwatch, Trace
 from yolort.core.plan import Plan
-from yolort.core.postprocess import HostMemory, Postprocess, Results, Thresholds, decoded_boxes
+from yolort.core.postprocess import Boxes, HostMemory, Postprocess, Thresholds, decoded_boxes
+from yolort.core.preprocessing import least_input
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
 T = TypeVar("T")
+_SIZES_KEPT = 8  # by each lane
 
 
-class HostPostprocess:
-    """Decode and NMS for one frame, on float32 heads and a geometry that stay where they are."""
-
-    def __init__(self, heads: Sequence[np.ndarray], geometry: np.ndarray, spec: Spec) -> None:
-        self._heads, self._geometry, self._spec, self._kernels = heads, geometry, spec, _C.Cpu(1)
-        self._postprocess = Postprocess(spec, [head.shape for head in heads], 1, HostMemory())
-        self._settings: Settings | None = None
-
-    def __call__(self, settings: Settings) -> Detections:
-        if settings is not self._settings:
-            self._thresholds = Thresholds.of(settings, self._spec, 1, HostMemory())
-            self._results, self._settings = Results.allocate(1, settings.max_det, HostMemory()), settings
-        self._postprocess.run(self._kernels, self._heads, self._thresholds, self._geometry, self._results)
-        return self._results.detections(0, self._spec)
-
-    def decoded(self) -> np.ndarray:
-        return decoded_boxes(self._postprocess.best[0], self._postprocess.records[0])
+def _pipeline(
+    bind: Callable[[tuple[int, int]], BoundNetwork], spec: Spec, size: tuple[int, int]
+) -> tuple[BoundNetwork, Postprocess]:
+    bound = bind(size)
+    grids = [tensors_of([head])[0].shape for head in bound.heads]
+    return bound, Postprocess(replace(spec, size=size), grids, 1, HostMemory())
 
 
 class _Lane:
     """The buffers of one frame in flight."""
 
-    def __init__(self, step: HostStep, spec: Spec) -> None:
-        self._input, self._heads, self._run = step
-        self._fields, self._kernels = spec.preprocessing.fields(spec.resize), _C.Cpu(1)
+    def __init__(self, bind: Callable[[tuple[int, int]], BoundNetwork], spec: Spec, stride: int) -> None:
+        self.lock = threading.Lock()
+        self._spec = spec
+        self._stride = stride
+        self._pipeline = functools.lru_cache(_SIZES_KEPT)(functools.partial(_pipeline, bind, spec))
+        self._fields = spec.preprocessing.fields(spec.resize)._replace(fit=spec.size)
+        self._kernels = _C.Cpu(1)
         self._geometry = np.empty((1, _C.GEOMETRY_WORDS), np.float32)
-        self._postprocess = HostPostprocess(self._heads, self._geometry, spec)
+        self._settings: Settings | None = None
+
+    def _input_size(self, frame: Frame, settings: Settings) -> tuple[int, int]:
+        if not (self._stride and settings.rect):
+            return self._spec.size
+        return least_input(_C.placement(*frame.size, *self._spec.size, self._fields)[2:], self._stride)
 
     def detect(self, frame: Frame, settings: Settings, stages: dict[str, float] | None = None) -> Detections:
         watch = Stopwatch(stages)
-        self._kernels.preprocess([frame.to_host().native], self._fields, self._input, self._geometry)
+        network, postprocess = self._pipeline(self._input_size(frame, settings))
+        self._kernels.preprocess([frame.to_host().native], self._fields, network.input, self._geometry)
         watch.lap("preprocess")
-        self._run()
+        network.run()
         watch.lap("network")
-        found = self._postprocess(settings)
+        if settings is not self._settings:
+            self._settings = None  # so that an interrupt leaves no half of the new ones in use
+            self._thresholds = Thresholds.of(settings, self._spec, 1, HostMemory())
+            self._boxes = Boxes.allocate(1, settings.max_det, HostMemory())
+            self._settings = settings
+        postprocess.run(self._kernels, network.heads, self._thresholds, self._geometry, self._boxes)
+        found = self._boxes.detections(0, self._spec)
         watch.lap("postprocess")
         return found
 
     def trace(self, frame: Frame, settings: Settings) -> Trace:
         found = self.detect(frame, settings)
-        return Trace(
-            self._input[0].copy(), [head[0].copy() for head in self._heads], found, self._postprocess.decoded()
-        )
+        network, postprocess = self._pipeline(self._input_size(frame, settings))
+        heads = [np.concatenate(tensors_of([head]), axis=1)[0] for head in network.heads]
+        return Trace(network.input[0].copy(), heads, found, decoded_boxes(postprocess.best[0], postprocess.records[0]))
 
 
 class HostEngine:
     """Runs each frame alone, on the first of the network's lanes that is free."""
 
     gpu: Gpu | None = None
-    batch, max_det = 1, limits.DETECTIONS
+    batch = 1
+    max_det = limits.DETECTIONS
 
     def __init__(self, plan: Plan, network: HostNetwork) -> None:
-        self.precision, self.lanes, self._path = network.precision, len(network.steps), plan.path
         self.executor = network.executor
-        self._idle: queue.LifoQueue[_Lane] = queue.LifoQueue()
-        for step in network.steps:
-            self._idle.put(_Lane(step, plan.info.spec))
+        self.precision = network.precision
+        self.stride = network.stride
+        self.lanes = len(network.lanes)
+        self._path = plan.path
+        self._lanes = [_Lane(bind, plan.info.spec, network.stride) for bind in network.lanes]
+        self._turns = itertools.cycle(self._lanes)
         self._workers = ThreadPoolExecutor(self.lanes, "yolort-cpu")
 
     def _each(self, frames: Sequence[Frame], work: Callable[[_Lane, Frame], T]) -> list[T]:
         def run(frame: Frame) -> T:
-            lane = self._idle.get()
-            try:
+            lane = next((lane for lane in self._lanes if not lane.lock.locked()), None) or next(self._turns)
+            with lane.lock:  # Ctrl-C cannot lose a lock that `with` takes, as it could an item from a queue
                 return work(lane, frame)
-            finally:
-                self._idle.put(lane)
 
         if len(frames) == 1:
             return [run(frames[0])]

@@ -1,8 +1,11 @@
 """The table of backends: choosing one for a build, and finding the one that a plan was built for."""
 
+from collections.abc import Sequence
+
 from yolort.backends.backend import Backend, Choice
 from yolort.backends.cpu import CpuBackend
 from yolort.backends.cuda import CudaBackend
+from yolort.backends.openvino.backend import OpenVinoBackend
 from yolort.backends.tensorrt.backend import TensorRtBackend, TensorRtRtxBackend
 from yolort.common.errors import YolortError
 from yolort.core import driver
@@ -13,14 +16,14 @@ from yolort.core.plan import PRECISIONS, Plan
 from yolort.core.threads import thread_count
 
 # The fastest first.
-BACKENDS: tuple[Backend, ...] = TensorRtBackend(), TensorRtRtxBackend(), CudaBackend(), CpuBackend()
+BACKENDS: tuple[Backend, ...] = TensorRtBackend(), TensorRtRtxBackend(), CudaBackend(), CpuBackend(), OpenVinoBackend()
 AUTO = "auto"
 
 
-def choose_backend(name: str, device: DeviceName) -> Choice:
-    """A backend that is asked for by name never falls back to another."""
+def choose_backend(name: str, device: DeviceName, failed: Sequence[Backend] = ()) -> Choice:
+    """A backend that is asked for by name never falls back to another. "auto" passes over those that have `failed`."""
     if (name := name.lower()) == AUTO:
-        return _fastest(choose_device(device))
+        return _fastest(choose_device(device), failed)
     rows = [backend for backend in BACKENDS if name in (backend.name, *backend.other_names)]
     if not rows:
         known = sorted({one for backend in BACKENDS for one in (backend.name, *backend.other_names)})
@@ -39,14 +42,16 @@ def _runs_on(backend: Backend, device: DeviceName) -> bool:
     return device is None or backend.on_gpu != (parse_device(device) == "cpu")
 
 
-def _fastest(device: Device) -> Choice:
+def _fastest(device: Device, failed: Sequence[Backend]) -> Choice:
     gpu, no_gpu = device
     if not gpu:
         # A machine with no NVIDIA driver most likely has no GPU, and needs no remedy.
         reason = f"since {no_gpu if driver.cuda_version() else no_gpu.reason}" if no_gpu else "as asked"
         return Choice(next(backend for backend in BACKENDS if not backend.on_gpu), reason)
     passed_over = ""
-    for backend in (backend for backend in BACKENDS if backend.on_gpu and backend.is_installed()):
+    for backend in (
+        backend for backend in BACKENDS if backend.on_gpu and backend.is_installed() and backend not in failed
+    ):
         if not (obstacle := backend.why_not_build(device) or backend.why_not_on(gpu)):
             return Choice(backend, f"since there is {gpu} and {backend.title}{passed_over}", gpu)
         passed_over += f", but {obstacle}"

@@ -25,7 +25,7 @@ def command(
     ] = None,
     weights: WeightsOption = None,
     names: NamesOption = None,
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda, tensorrt or tensorrt-rtx.")] = "auto",
+    backend: Annotated[str, typer.Option(help="auto, cpu, openvino, cuda, tensorrt or tensorrt-rtx.")] = "auto",
     precision: Annotated[
         str | None,
         typer.Option(help="fp32, fp16, bf16, int16 or int8.", show_default="the fastest but int8 that verifies"),

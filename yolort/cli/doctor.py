@@ -46,7 +46,7 @@ def findings() -> list[Finding]:
 
 
 def _plugins(tensorrt: str | None, reinstall: str) -> Finding:
-    from yolort.runtime.gpu.plugin_library import LIBRARY, plugins_major, why_no_plugins
+    from yolort.backends.tensorrt.plugin_library import LIBRARY, plugins_major, why_no_plugins
 
     major = plugins_major()
     fits = major is not None and not (tensorrt and why_no_plugins(tensorrt))

@@ -44,7 +44,7 @@ def command(
     from yolort.export.darknet_files import darknet_paths, export_darknet
     from yolort.export.onnx_file import export_onnx
     from yolort.export.triton import export_triton, triton_paths
-    from yolort.models.source import named_or_newest, prepare
+    from yolort.models.importing import named_or_newest, prepare
 
     kind = "triton" if triton else output.suffix.lower()
     if kind not in ("triton", ".onnx", ".cfg"):

@@ -10,7 +10,7 @@ from yolort.common.errors import YolortError
 def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
     """Say what a plan holds, what it was built for, and whether it runs here."""
     from yolort.backends.table import executor_of, why_it_cannot_run
-    from yolort.compiler.record import describe_int8, describe_verification
+    from yolort.compiler.record import describe_input, describe_int8, describe_verification
     from yolort.core.plan import read_plan, read_record
 
     check_json_file(json_file, plan, f"{plan}.json")
@@ -30,7 +30,7 @@ def command(plan: PlanArgument, json_file: JsonOption = None) -> None:
         ("precision", info.precision),
         ("built for", " ".join(value for key, value in info.built_for.items() if key != "capability")),
         ("built", info.built),
-        ("input", f"{spec.size[0]}x{spec.size[1]}, {spec.resize}, batch {info.batch}"),
+        ("input", f"{describe_input(info)}, batch {info.batch}"),
         ("heads", ", ".join(f"{head.kind} {columns}x{rows}x{len(head.anchors)}" for head, (_, rows, columns) in heads)),
         ("NMS", f"DIoU, beta {spec.diou_beta}" if spec.diou_beta else "IoU"),
         (

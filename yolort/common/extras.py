@@ -11,7 +11,7 @@ from yolort.common.errors import YolortError
 
 # The extra of pyproject.toml that brings each module.
 EXTRAS = {"av": "video", "m3u8": "video", "pillow_heif": "heic"} | dict.fromkeys(
-    "defusedxml matplotlib ml_dtypes onnx onnxscript safetensors timm torch yaml".split(), "full"
+    "defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript safetensors timm torch yaml".split(), "full"
 )
 
 

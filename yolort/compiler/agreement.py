@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolort.compiler.expectation import FIRST_CLASS, PARTS, Sample
+from yolort.compiler.expectation import FIRST_CLASS, PARTS, FeatureSample
 
 # Each precision's rounding, as a share of bf16's. fp32's is 2^-16, but there the order of the sums counts for more.
 ROUNDING = {"bf16": 1.0, "int16": 0.5, "fp16": 2.0**-3, "fp32": 2.0**-8}
@@ -36,7 +36,7 @@ def _rms(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.nd
 
 @np.errstate(all="ignore")
 def compare(
-    samples: Sequence[Sample], found: Sequence[np.ndarray], best: Sequence[int], precision: str
+    samples: Sequence[FeatureSample], found: Sequence[np.ndarray], best: Sequence[int], precision: str
 ) -> dict[str, Agreement]:
     """The agreement of each of `PARTS`, over all images together.
 

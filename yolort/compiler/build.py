@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import shlex
 from dataclasses import replace
@@ -9,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import yolort
-from yolort.backends.table import choose_backend, choose_precisions, open_engine, why_it_cannot_run
+from yolort.backends.backend import Backend, Choice, CompileError
+from yolort.backends.table import AUTO, choose_backend, choose_precisions, open_engine, why_it_cannot_run
 from yolort.common.console import log
 from yolort.common.errors import VerificationError, YolortError
 from yolort.common.files import StrPath
-from yolort.compiler.expectation import expect
+from yolort.compiler.expectation import Case, Expectation, builtin_cases, expect
+from yolort.compiler.record import describe_input
 from yolort.compiler.samples import image_paths
 from yolort.compiler.verify import summary, verify_engine
 from yolort.core.devices import DeviceName
@@ -21,10 +24,10 @@ from yolort.core.plan import Plan, PlanInfo, check_replaceable
 from yolort.core.preprocessing import Resize
 from yolort.core.settings import Settings
 from yolort.core.spec import Size
-from yolort.images import builtin_images
+from yolort.graph.imported_model import ImportedModel
+from yolort.models.importing import import_model, named_or_newest
 from yolort.models.model import Model
 from yolort.models.names import Names
-from yolort.models.source import load_source, named_or_newest
 
 MAX_DET = Settings.max_det
 _VERIFIED_IMAGES = 32
@@ -52,7 +55,7 @@ def build(
 
     Args:
         model: an ONNX file, a `Model`, or whatever `load_model` takes. With neither it nor `weights`, the newest run.
-        backend: "auto", "cpu", "cuda", "tensorrt", or "tensorrt-rtx" for TensorRT for RTX in particular.
+        backend: "auto", "cpu", "openvino", "cuda", "tensorrt", or "tensorrt-rtx" for TensorRT for RTX in particular.
         precision: "fp32", "fp16", "bf16", "int16" or "int8". By default the fastest but int8 that passes verification.
         batch: the most frames that run together. A call may still pass any number.
         family: for an ONNX file that does not show it, whose preprocessing and thresholds to use. See docs/onnx.md.
@@ -72,7 +75,7 @@ def build(
         raise YolortError("int8 needs images to find its ranges. Pass --precision int8 and --calibration together.")
     if not 0 <= budget <= 100:
         raise YolortError(f"the budget is {budget}. Give the points of AP that int8 may lose, from 0 to 100.")
-    images = builtin_images() + (image_paths(verify_on, _VERIFIED_IMAGES) if verify_on else [])
+    images = image_paths(verify_on, _VERIFIED_IMAGES) if verify_on else []
     model = named_or_newest(model, weights)
     given: dict[str, Any] = {
         "model": model,
@@ -87,53 +90,106 @@ def build(
         "batch": batch if batch != 1 else None,
         "max-det": max_det if max_det != MAX_DET else None,
     }
-    source = load_source(model, weights, names, size, resize, family)
-    spec, record = source.spec, dict[str, Any]()
+    imported = import_model(model, weights, names, size, resize, family)
+    spec = imported.spec
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
-    info = PlanInfo(
-        spec, choice.backend.name, "fp32", batch, max_det, source.head_shapes, command=_command(path, given)
-    )
+    info = PlanInfo(spec, "", "fp32", batch, max_det, imported.head_shapes, command=_command(path, given))
     info = replace(info, built=f"{now} by yolort {yolort.__version__}")
-    log.info("Backend: %s, %s", choice.backend.name, choice.reason)
-    log.info("Input: %dx%d, %s; %d classes", *spec.size, spec.resize, spec.classes)
-    expectations = [expect(source.reference, spec, image) for image in images]
-
-    def verified(built: Plan) -> dict[str, Any] | None:
-        """None where the engine cannot run on this machine."""
-        if why_it_cannot_run(built, device):
-            return None
-        with contextlib.closing(open_engine(built, device)) as engine:
-            if engine.precision != (wanted := built.info.precision):
-                log.warning("This processor has no %s, so here the plan runs in %s.", wanted, engine.precision)
-            return verify_engine(engine, built.info, images, expectations)
-
+    compiler = _Compiler(path, imported, images, device)
+    record: dict[str, Any] = {}
+    failed: list[Backend] = []
     try:
-        # int8 is measured against the float engine, so that one is verified first.
-        floats = precisions if calibration is None else choose_precisions(None, choice.backend)
-        for attempt, following in itertools.zip_longest(floats, floats[1:]):
-            built = choice.backend.compile(path, source.graph, replace(info, precision=attempt), choice.gpu)
+        while True:
+            log.info("Backend: %s, %s", choice.backend.name, choice.reason)
             try:
-                record["verification"] = verified(built)
+                # int8 is measured against the float engine, so that one is verified first.
+                floats = choose_precisions(precision if calibration is None else None, choice.backend)
+                built, record["verification"] = compiler.float_plan(choice, info, floats)
                 break
-            except VerificationError as error:
-                if error.stage != "network" or not following or built.info.precision == "fp32":
+            except CompileError as error:
+                if backend.lower() != AUTO or calibration is not None:
                     raise
-                log.warning("The %s engine is not close enough to the model. Trying %s.", attempt, following)
+                log.warning("%s failed, so the next backend is tried: %s", choice.backend.title, error)
+                failed.append(choice.backend)
+                choice = choose_backend(backend, device, failed)
         if calibration is not None:
             from yolort.compiler.int8 import build_int8
 
-            built, record["int8"] = build_int8(built, source.graph, choice, calibration, budget)
-            record["verification"] = verified(built)
+            built, record["int8"] = build_int8(built, imported.graph, choice, calibration, budget)
+            record["verification"] = compiler.verified(built, choice.backend)
     except VerificationError as error:
         raise VerificationError(f"{path}: not written: {error}", error.stage) from None
+    log.info("Input: %s; %d classes", describe_input(built.info), spec.classes)
     if record["verification"]:
         log.info(summary(record["verification"]))
     else:
         reason = why_it_cannot_run(built, device)
         log.warning("NOT VERIFIED: %s. Run `yolort verify %s` where it will be used.", reason, shlex.quote(path.name))
-    recorded = zip(builtin_images(), expectations, strict=False)
-    built.write(record | {"reference": {image.name: expectation.to_json() for image, expectation in recorded}})
+    expected = compiler.expectations(built, choice.backend, builtin_cases(built.info.stride))
+    built.write(record | {"reference": {case.name: expectation.to_json() for case, expectation in expected.items()}})
     return {"plan": str(path), "description": built.info.to_json(), **record}
+
+
+class _Compiler:
+    """Compiles one model, and verifies each candidate against it."""
+
+    def __init__(self, path: Path, imported: ImportedModel, images: list[Path], device: DeviceName) -> None:
+        self._path = path
+        self._imported = imported
+        self._images = images
+        self._device = device
+        self._expect = functools.cache(functools.partial(expect, imported.reference, imported.spec))
+        for case in builtin_cases(0):  # a model that gives no boxes is refused before it is compiled
+            self._expect(case, 0, False)
+
+    def expectations(self, plan: Plan, backend: Backend, cases: list[Case]) -> dict[Case, Expectation]:
+        narrow_sums = plan.info.precision in backend.narrow_sums
+        return {case: self._expect(case, plan.info.stride if case.crop else 0, narrow_sums) for case in cases}
+
+    def verified(self, plan: Plan, backend: Backend) -> dict[str, Any] | None:
+        """None where the engine cannot run on this machine."""
+        if why_it_cannot_run(plan, self._device):
+            return None
+        expected = self.expectations(plan, backend, [*builtin_cases(plan.info.stride), *map(Case, self._images)])
+        with contextlib.closing(open_engine(plan, self._device)) as engine:
+            if engine.precision != (wanted := plan.info.precision):
+                log.warning("This processor has no %s, so here the plan runs in %s.", wanted, engine.precision)
+            return verify_engine(engine, plan.info, expected)
+
+    def float_plan(self, choice: Choice, info: PlanInfo, precisions: list[str]) -> tuple[Plan, dict[str, Any] | None]:
+        """In the first of the precisions that passes verification, and with its report."""
+        stride = 0 if choice.backend.on_gpu else self._imported.stride
+        info = replace(info, backend=choice.backend.name, stride=stride)
+        for precision, following in itertools.zip_longest(precisions, precisions[1:]):
+            plan = choice.backend.compile(
+                self._path, self._imported.graph, replace(info, precision=precision), choice.gpu
+            )
+            if precisions == [precision] != [plan.info.precision]:
+                raise YolortError(
+                    f"{self._path}: not written: this network runs on {choice.backend.executor(plan)}, which has no "
+                    f"{precision}. Leave out --precision."
+                )
+            try:
+                return self._verified_at_some_shape(plan, choice.backend, is_last=not following)
+            except VerificationError as error:
+                if error.stage != "network" or not following or plan.info.precision == "fp32":
+                    raise
+                log.warning("The %s engine is not close enough to the model. Trying %s.", precision, following)
+        raise AssertionError("the last precision returns or raises")
+
+    def _verified_at_some_shape(
+        self, plan: Plan, backend: Backend, is_last: bool
+    ) -> tuple[Plan, dict[str, Any] | None]:
+        """A plan that is right only at its own size keeps that size."""
+        try:
+            return plan, self.verified(plan, backend)
+        except YolortError as error:
+            if not plan.info.stride or (isinstance(error, VerificationError) and not is_last):
+                raise
+            plan = replace(plan, info=replace(plan.info, stride=0))
+            report = self.verified(plan, backend)
+            log.warning("Every frame is padded to the plan's size, since at another shape %s", error)
+            return plan, report
 
 
 def _command(path: Path, given: dict[str, Any]) -> str:

@@ -2,19 +2,21 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolort.common.errors import VerificationError
-from yolort.common.files import StrPath
 from yolort.core import reference
-from yolort.core.frame import as_frame
+from yolort.core.frame import Frame, as_frame
 from yolort.core.reference.decode import predictions
 from yolort.core.reference.network import Reference, Rounding
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
+from yolort.core.tiles import tile_view
+from yolort.images import builtin_images
 
 BOXES_AN_IMAGE = 50
 ROUNDED_RUNS = 2
@@ -23,6 +25,7 @@ FIRST_CLASS = 5
 PARTS = {"centre": slice(0, 2), "size": slice(2, 4), "objectness": slice(4, 5), "class": slice(FIRST_CLASS, None)}
 _USUAL_CELL = np.array([16.0, 16.0])  # for decoded boxes, which have no grid
 _BUILD_VALUES = 2_000_000  # the most that are kept for each image during a build
+_CROPS = {"wide": (1, 9 / 16), "tall": (9 / 16, 1)}  # as shares of the plan's width and height
 _RECORD_BOXES, _RECORD_CLASSES = 16, 100  # what the record keeps of each anchor, and of each box
 
 
@@ -56,7 +59,7 @@ def _evenly(items: np.ndarray, most: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Sample:
+class FeatureSample:
     """Some of an image's `features`: the best boxes first, then boxes of every anchor."""
 
     boxes: np.ndarray
@@ -65,25 +68,25 @@ class Sample:
     values: np.ndarray  # [boxes, columns]
     noise: np.ndarray  # [runs, boxes, columns]: how far each run with bf16's rounding is from `values`
 
-    def thinned(self, best: int, boxes_an_anchor: int, classes: int) -> "Sample":
+    def thinned(self, best: int, boxes_an_anchor: int, classes: int) -> "FeatureSample":
         others = np.arange(best, len(self.boxes))
         by_anchor = [others[self.anchors[best:] == anchor] for anchor in np.unique(self.anchors[best:])]
         rows = np.concatenate([np.arange(best), *(_evenly(rows, boxes_an_anchor) for rows in by_anchor)])
         columns = np.concatenate([np.arange(FIRST_CLASS), _evenly(np.arange(FIRST_CLASS, len(self.columns)), classes)])
         values, noise = self.values[rows][:, columns], self.noise[:, rows][:, :, columns]
-        return Sample(self.boxes[rows], self.anchors[rows], self.columns[columns], values, noise)
+        return FeatureSample(self.boxes[rows], self.anchors[rows], self.columns[columns], values, noise)
 
 
 @dataclass(frozen=True)
 class Expectation:
     best: np.ndarray  # [boxes, 7]: each of the best boxes' number, class, score, and corners in input pixels
-    sample: Sample | None  # None in a record from before there were samples
+    sample: FeatureSample | None  # None in a record from before there were samples
 
     def to_json(self) -> dict[str, Any]:
         """For the record. An array is its type, its shape, and its little-endian bytes in base64."""
         assert self.sample
         sample, arrays = self.sample.thinned(len(self.best), _RECORD_BOXES, _RECORD_CLASSES), {}
-        for name in (field.name for field in fields(Sample)):
+        for name in (field.name for field in fields(FeatureSample)):
             kind = "<f4" if name in ("values", "noise") else "<i4"
             array = getattr(sample, name).astype(kind)
             arrays[name] = [kind, array.shape, base64.b64encode(array.tobytes()).decode()]
@@ -95,7 +98,7 @@ class Expectation:
             name: np.frombuffer(base64.b64decode(text), kind).reshape(shape)
             for name, (kind, shape, text) in record.get("sample", {}).items()
         }
-        return cls(np.array(record["boxes"], np.float64).reshape(-1, 7), Sample(**arrays) if arrays else None)
+        return cls(np.array(record["boxes"], np.float64).reshape(-1, 7), FeatureSample(**arrays) if arrays else None)
 
 
 def all_scores(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.ndarray]:
@@ -103,15 +106,50 @@ def all_scores(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.
     return reference.decode(heads, spec, Settings(0.0, tree_subset=bool(spec.tree)))
 
 
-def expect(model: Reference, spec: Spec, image_path: StrPath) -> Expectation:
-    image, _ = reference.preprocess(as_frame(image_path), spec.size, spec.resize, spec.preprocessing)
+class Case(NamedTuple):
+    """An image on which an engine is verified."""
+
+    path: Path
+    # Empty for the whole image, padded to the plan's size. "wide" and "tall" are crops, padded only to the stride.
+    crop: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.name} {self.crop}".strip()
+
+    def frame(self, spec: Spec) -> Frame:
+        frame = as_frame(self.path)
+        if not self.crop:
+            return frame
+        shape = np.multiply(spec.size, _CROPS[self.crop])
+        width, height = np.ceil(shape * min(frame.size / shape)).astype(int).clip(1, frame.size).tolist()
+        left = (frame.size[0] - width) // 4 * 2
+        top = (frame.size[1] - height) // 4 * 2
+        return tile_view(frame, (left, top, left + width, top + height))
+
+    def preprocessed(self, frame: Frame, spec: Spec, stride: int) -> tuple[np.ndarray, np.ndarray, Spec]:
+        """The network's input, the geometry, and the spec at that input's size."""
+        stride = stride if self.crop else 0
+        image, geometry = reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing, stride)
+        return image, geometry, replace(spec, size=(image.shape[2], image.shape[1]))
+
+
+def builtin_cases(stride: int) -> list[Case]:
+    """The built-in photos; and for a plan that takes any shape, two other shapes."""
+    photos = builtin_images()
+    crops = [Case(photos[1], "wide"), Case(photos[0], "tall")]
+    return [*map(Case, photos), *(crops if stride else [])]
+
+
+def expect(model: Reference, spec: Spec, case: Case, stride: int = 0, narrow_sums: bool = False) -> Expectation:
+    image, _, spec = case.preprocessed(case.frame(spec), spec, stride)
     heads = model(image, None)
     boxes, scores = all_scores(heads, spec)
     top = np.argsort(-scores.max(1), kind="stable")[:BOXES_AN_IMAGE]
     top = top[scores[top].max(1) > 0]
     if not len(top) or not all(np.isfinite(head).all() for head in heads):
         raise VerificationError(
-            f"{image_path}: the model itself gives NaN, infinity or no box with any score for it, so no engine can be "
+            f"{case.path}: the model itself gives NaN, infinity or no box with any score for it, so no engine can be "
             "checked against it. Check the weights.",
             "model",
         )
@@ -119,6 +157,7 @@ def expect(model: Reference, spec: Spec, image_path: StrPath) -> Expectation:
     most = max(_BUILD_VALUES // values.shape[1] // (anchors[-1] + 1), 4)
     finite = np.flatnonzero(np.isfinite(values).all(1))
     rows = np.concatenate([top, *(_evenly(finite[anchors[finite] == anchor], most) for anchor in np.unique(anchors))])
-    rounded = np.stack([features(model(image, Rounding(seed)), spec)[0][rows] for seed in range(ROUNDED_RUNS)])
-    sample = Sample(rows, anchors[rows], np.arange(values.shape[1]), values[rows], rounded - values[rows])
+    roundings = [Rounding(seed, narrow_sums) for seed in range(ROUNDED_RUNS)]
+    rounded = np.stack([features(model(image, rounding), spec)[0][rows] for rounding in roundings])
+    sample = FeatureSample(rows, anchors[rows], np.arange(values.shape[1]), values[rows], rounded - values[rows])
     return Expectation(np.column_stack([top, scores[top].argmax(1), scores[top].max(1), boxes[top]]), sample)

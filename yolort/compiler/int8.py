@@ -23,9 +23,8 @@ from yolort.core.plan import Plan
 from yolort.core.spec import Spec
 from yolort.core.timing import measure
 from yolort.evaluation.evaluate import CONF, scoring_iou
-from yolort.graph.in_torch.program import Program
-from yolort.graph.lowering import read_graph
-from yolort.graph.quantiser import Quantiser, Scheme
+from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.quantiser import QuantisationConfig, Quantiser
 from yolort.graph.support import check_supported
 
 _SENSITIVITY_IMAGES = 6
@@ -36,12 +35,12 @@ Scoring: TypeAlias = Callable[[Detect], dict[str, Scores]]
 
 def _in_torch(graph: onnx.ModelProto, spec: Spec, settings: ops.Settings, device: str) -> Detect:
     """The graph's arithmetic, Q/DQ included, with no engine built."""
-    program = Program(read_graph(graph), device)
+    interpreter = TorchInterpreter(graph, device)
 
     def detect(frame: Frame) -> Detections:
         images, geometry = ops.preprocess([frame], spec.size, spec.resize, spec.preprocessing)
         with torch.no_grad():
-            *found, counts = ops.nms(ops.decode(program.run(images.to(device)), spec, settings), geometry)
+            *found, counts = ops.nms(ops.decode(interpreter.run(images.to(device)), spec, settings), geometry)
         xyxy, confidence, class_id = (tensor[0, : int(counts[0])].numpy(force=True) for tensor in found)
         return Detections(xyxy, confidence, class_id)
 
@@ -71,11 +70,13 @@ def build_int8(
     check_supported(graph, "int8 calibration")
     path, spec, backend, device = usual.path, usual.info.spec, choice.backend, choice.device
     runs_here = not why_it_cannot_run(usual, device if choice.gpu else None)
-    settings = ops.Settings(CONF, scoring_iou(spec), min(ops.Settings.max_det, usual.info.max_det))
+    settings = ops.Settings(CONF, scoring_iou(spec), min(ops.Settings.max_det, usual.info.max_det), rect=False)
     check = AccuracyCheck(data, spec)
 
     def compiled(model: onnx.ModelProto, precision: str) -> Plan:
-        return backend.compile(path, model, replace(usual.info, precision=precision, plugins=False), choice.gpu)
+        return backend.compile(
+            path, model, replace(usual.info, precision=precision, plugins=False, nms_indices=False), choice.gpu
+        )
 
     def on_engine(plan: Plan, score: Scoring) -> dict[str, Scores]:
         with contextlib.closing(open_engine(plan, device)) as engine:
@@ -88,7 +89,7 @@ def build_int8(
         return score(_in_torch(model, spec, settings, device))
 
     baseline = assess(graph, "fp32", check.baseline)
-    quantiser = Quantiser(graph, Scheme(backend.symmetric_int8, backend.largest_int8_weight), device)
+    quantiser = Quantiser(graph, QuantisationConfig(backend.symmetric_int8, backend.largest_int8_weight), device)
     with progress() as bar:
         paths = bar.track(check.for_ranges, description="finding ranges")
         quantiser.calibrate(ops.preprocess([image], spec.size, spec.resize, spec.preprocessing)[0] for image in paths)

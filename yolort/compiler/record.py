@@ -2,10 +2,19 @@
 
 from typing import Any
 
+from yolort.core.plan import PlanInfo
+
 
 def _against_float(figures: dict[str, float]) -> str:
     ap = "AP {int8_ap:.1f} against {float_ap:.1f} and ".format(**figures) if "int8_ap" in figures else ""
     return ap + "AP50 {int8:.1f} against {float:.1f}".format(**figures)
+
+
+def describe_input(info: PlanInfo) -> str:
+    size = "{}x{}".format(*info.spec.size)
+    if info.stride:
+        return f"up to {size}, letterbox, with each frame padded only to a multiple of {info.stride}"
+    return f"{size} for every frame, {info.spec.resize}"
 
 
 def describe_int8(record: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """Running an engine beside its model, stage by stage. It does without torch."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,16 +12,14 @@ from yolort.common.console import log
 from yolort.common.errors import VerificationError, YolortError
 from yolort.common.files import StrPath
 from yolort.compiler import agreement
-from yolort.compiler.expectation import Expectation, all_scores, features
+from yolort.compiler.expectation import Case, Expectation, all_scores, builtin_cases, features
 from yolort.core import reference
 from yolort.core.devices import DeviceName
-from yolort.core.frame import as_frame
 from yolort.core.interfaces import Engine, Trace
 from yolort.core.plan import PlanInfo, read_plan, read_record, record_path
 from yolort.core.reference.nms import box_iou, clip, to_source
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
-from yolort.images import builtin_images
 
 _INPUT_TOLERANCE = 2e-3  # half a grey level
 _ROUNDING = 1e-4  # between two fp32 computations of one score
@@ -91,22 +89,25 @@ def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settin
 class _Run:
     """Gathers what the engine gives, image by image, and judges the network on all of them together."""
 
-    def __init__(self, spec: Spec, precision: str, expectations: Sequence[Expectation]) -> None:
-        self._spec, self._precision, self._expectations = spec, precision, expectations
+    def __init__(self, precision: str) -> None:
+        self._precision = precision
+        self._expectations: list[Expectation] = []
         self._input_error = 0.0
         self._features: list[np.ndarray] = []
         self._boxes: list[np.ndarray] = []  # score and corners, of the model's best
 
-    def add(self, trace: Trace, image: np.ndarray) -> None:
-        expectation = self._expectations[len(self._boxes)]
-        gain = np.reshape(self._spec.preprocessing.fields(self._spec.resize).gain, (3, 1, 1))
+    def add(self, trace: Trace, image: np.ndarray, spec: Spec, expectation: Expectation) -> None:
+        self._expectations.append(expectation)
+        if trace.input.shape != image.shape:
+            raise _Difference("preprocess", f"its input has the shape {trace.input.shape}, not {image.shape}")
+        gain = np.reshape(spec.preprocessing.fields(spec.resize).gain, (3, 1, 1))
         error = float(np.abs((trace.input - image) / gain).max())
         if not error <= _INPUT_TOLERANCE:
             raise _Difference("preprocess", f"a pixel of its input is off by {error:.3g} of 1")
         self._input_error = max(self._input_error, error)
         if sample := expectation.sample:
-            self._features.append(features(trace.heads, self._spec)[0][sample.boxes][:, sample.columns])
-        boxes, scores = all_scores(trace.heads, self._spec)
+            self._features.append(features(trace.heads, spec)[0][sample.boxes][:, sample.columns])
+        boxes, scores = all_scores(trace.heads, spec)
         at, label = expectation.best[:, :2].astype(int).T
         self._boxes.append(np.column_stack([scores[at, label], boxes[at]]))
 
@@ -136,24 +137,28 @@ class _Run:
         }
 
 
-def verify_engine(
-    engine: Engine, info: PlanInfo, images: Sequence[StrPath], expectations: Sequence[Expectation]
-) -> dict[str, Any]:
+def verify_engine(engine: Engine, info: PlanInfo, expected: Mapping[Case, Expectation]) -> dict[str, Any]:
     """The agreement that was measured. Raises `VerificationError` at the first stage that differs."""
-    spec, run = info.spec, _Run(info.spec, engine.precision, expectations)
-    group, detections, where = max(info.batch, 3), 0, ""
+    whole = [case for case in expected if not case.crop]
+    group = max(info.batch, 3)
+    groups = [whole[start : start + group] for start in range(0, len(whole), group)]
+    groups += [[case] for case in expected if case.crop and engine.stride]
+    run = _Run(engine.precision)
+    sizes: dict[tuple[int, int], None] = {}
+    detections = 0
+    where = ""
     later: tuple[str, _Difference] | None = None  # a fault after the network, which may come from one in it
     try:
-        for start in range(0, len(images), group):
-            paths, wanted = images[start : start + group], expectations[start : start + group]
-            frames = [as_frame(path) for path in paths]
+        for cases in groups:
+            frames = [case.frame(info.spec) for case in cases]
             # Low enough that every image has boxes: two empty lists prove nothing.
-            conf = min(0.25, *(0.5 * float(one.best[-1, 2]) for one in wanted))
-            settings = Settings(conf, max_det=min(100, info.max_det))
-            for path, frame, trace in zip(paths, frames, engine.trace(frames, settings), strict=True):
-                where = f"on {path}, "
-                image, geometry = reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing)
-                run.add(trace, image)
+            conf = min(0.25, *(0.5 * float(expected[case].best[-1, 2]) for case in cases))
+            settings = Settings(conf, max_det=min(100, info.max_det), rect=bool(cases[0].crop))
+            for case, frame, trace in zip(cases, frames, engine.trace(frames, settings), strict=True):
+                where = f"on {case.path}{f', cropped {case.crop}' if case.crop else ''}, "
+                image, geometry, spec = case.preprocessed(frame, info.spec, engine.stride)
+                run.add(trace, image, spec, expected[case])
+                sizes[spec.size] = None
                 detections += len(trace.found.xyxy)
                 try:
                     _check_postprocessing(trace, geometry, spec, settings)
@@ -162,13 +167,14 @@ def verify_engine(
         where = ""
         report = run.judge_network()
         # With no threshold, and at batch 1, for which an engine may have other kernels.
-        (alone,) = engine.trace([as_frame(images[0])], Settings(0.0, max_det=1, multi_label=False))
-        _check_every_box(alone, spec)
+        (alone,) = engine.trace([whole[0].frame(info.spec)], Settings(0.0, max_det=1, multi_label=False, rect=False))
+        _check_every_box(alone, info.spec)
         if info.batch > 1:
-            single = _Run(spec, engine.precision, expectations[:3])
-            for frame in map(as_frame, images[:3]):
-                (trace,) = engine.trace([frame], Settings(max_det=1))
-                single.add(trace, reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing)[0])
+            single = _Run(engine.precision)
+            for case in whole[:3]:
+                frame = case.frame(info.spec)
+                (trace,) = engine.trace([frame], Settings(max_det=1, rect=False))
+                single.add(trace, case.preprocessed(frame, info.spec, 0)[0], info.spec, expected[case])
             where = "at batch 1, "
             single.judge_network()
         if later:
@@ -181,7 +187,8 @@ def verify_engine(
         cause = f"the {engine.precision} engine differs from its model, first at {stage}: {where}{how}"
         raise VerificationError(f"{cause}. {remedy}", stage) from None
     return {
-        "pictures": len(images),
+        "pictures": sum(map(len, groups)),
+        "sizes": [list(size) for size in sizes],
         "detections": detections,
         "executor": engine.executor,
         "precision": engine.precision,
@@ -191,21 +198,23 @@ def verify_engine(
 
 def summary(report: dict[str, Any]) -> str:
     closeness = "the same boxes as the model, to within rounding" if "outputs" in report else "the model's best boxes"
-    return f"Verified: on {report['pictures']} images, the {report['precision']} engine gives {closeness}."
+    sizes = ", ".join("{}x{}".format(*size) for size in report["sizes"])
+    return f"Verified: on {report['pictures']} images at {sizes}, the {report['precision']} engine gives {closeness}."
 
 
 def verify(plan: StrPath, device: DeviceName = None) -> dict[str, Any]:
     """Run a plan on this machine against the model's outputs in its record."""
-    loaded, images = read_plan(plan), builtin_images()
+    loaded = read_plan(plan)
+    cases = builtin_cases(loaded.info.stride)
     record = read_record(plan)
     try:
-        expectations = [Expectation.from_json(record["reference"][image.name]) for image in images]
+        expected = {case: Expectation.from_json(record["reference"][case.name]) for case in cases}
     except (KeyError, TypeError, ValueError) as error:
         raise YolortError(f"{record_path(plan)}: lacks its reference outputs. Build the plan again.") from error
-    if not expectations[0].sample:
+    if not expected[cases[0]].sample:
         log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
     with contextlib.closing(open_engine(loaded, device)) as engine:
         try:
-            return verify_engine(engine, loaded.info, images, expectations)
+            return verify_engine(engine, loaded.info, expected)
         except VerificationError as error:
             raise VerificationError(f"{plan}: {error}", error.stage) from None

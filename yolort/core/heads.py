@@ -1,41 +1,36 @@
-"""What a network's output tensors mean. `_LAYOUTS` is the one table of head kinds in Python."""
+"""What a network's output tensors mean. The table of head kinds is in csrc/common/heads.cpp."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from yolort import _C
 from yolort.common import limits
 from yolort.common.errors import YolortError
 
+T = TypeVar("T")
+U = TypeVar("U")
 HeadKind: TypeAlias = Literal["region", "yolo", "yolov5", "yolox", "distances", "boxes"]
 # How a box's first entries give its corners. csrc/include/yolort/heads.h explains each.
 BoxCoding: TypeAlias = Literal["exponential", "squared", "free", "distances", "corners"]
+# A head's output: one tensor that joins its branches, or a tensor for each branch, by name.
+HeadTensors: TypeAlias = T | dict[str, T]
 # A graph with a "boxes" head names the values that its decoding starts from with this and a number. That tail is fp32.
 TAIL_INPUT = "tail_input"
 
 
 class Layout(NamedTuple):
-    code: _C.HeadKind
+    code: int  # as the kernels and the plugins know the kind
     coding: BoxCoding
     anchors: Literal["pixels", "cells", "none"]  # their unit
-    activated: bool = False  # the network has applied the logistics itself
-    softmax: bool = False  # the classes share one
-    has_objectness: bool = True
-    has_loss: bool = False
+    activated: bool  # the network has applied the logistics itself
+    softmax: bool  # the classes share one
+    has_objectness: bool
+    has_loss: bool
 
 
-_LAYOUTS = {
-    "yolo": Layout(_C.HeadKind.YOLO, "exponential", "pixels", has_loss=True),
-    "yolo, new_coords": Layout(_C.HeadKind.YOLO_NEW_COORDS, "squared", "pixels", activated=True, has_loss=True),
-    "region": Layout(_C.HeadKind.REGION, "exponential", "cells", softmax=True, has_loss=True),
-    "region, logistic": Layout(_C.HeadKind.REGION_LOGISTIC, "exponential", "cells", has_loss=True),
-    "yolov5": Layout(_C.HeadKind.YOLOV5, "squared", "pixels"),
-    "yolox": Layout(_C.HeadKind.YOLOX, "free", "none"),
-    "distances": Layout(_C.HeadKind.DISTANCES, "distances", "none", has_objectness=False),
-    "boxes": Layout(_C.HeadKind.BOXES, "corners", "none", activated=True),
-}
+_LAYOUTS = {name: Layout(**row) for name, row in _C.HEAD_LAYOUTS.items()}
 _KINDS = [kind for kind in _LAYOUTS if "," not in kind]
 _NO_ANCHORS = ((1.0, 1.0),)  # one box a cell
 
@@ -99,6 +94,24 @@ class Head:
     def channels(self, classes: int) -> int:
         return len(self.anchors) * self.entries(classes)
 
+    def branches(self, classes: int) -> dict[str, int]:
+        """Each branch's entries for one box, in the order in which a joined tensor holds them."""
+        entries = {"box": 4 * self.bins, "objectness": int(self.layout.has_objectness), "classes": classes}
+        return {name: count for name, count in entries.items() if count}
+
+
+def tensors_of(heads: Sequence[HeadTensors[T]]) -> list[T]:
+    """Every tensor of these heads, in order."""
+    return [tensor for head in heads for tensor in (head.values() if isinstance(head, dict) else [head])]
+
+
+def map_heads(function: Callable[[T], U], heads: Sequence[HeadTensors[T]]) -> list[HeadTensors[U]]:
+    """The same heads, with `function` applied to each tensor."""
+    return [
+        {name: function(tensor) for name, tensor in head.items()} if isinstance(head, dict) else function(head)
+        for head in heads
+    ]
+
 
 def darknet_channels(anchors: int, classes: int) -> int:
     """The channels of a "yolo" or "region" head, for where only the number of its anchors is known."""
@@ -113,6 +126,7 @@ class HeadFields(NamedTuple):
     height: int
     kinds: list[int]
     anchor_counts: list[int]
+    bins: list[int]
     anchors: list[float]
     scales: list[float]
 

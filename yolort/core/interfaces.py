@@ -9,6 +9,7 @@ import numpy as np
 from yolort.core.detections import Detections
 from yolort.core.driver import Gpu
 from yolort.core.frame import Frame
+from yolort.core.heads import HeadTensors
 from yolort.core.plan import PlanInfo
 from yolort.core.settings import Settings
 
@@ -43,6 +44,7 @@ class Engine(Protocol):
     gpu: Gpu | None
     batch: int  # the frames that one call should bring, to fill a lane
     lanes: int  # how many calls can be under way at once
+    stride: int  # it pads each frame only to a multiple of this, unless `rect` is off. With 0, to the plan's size
     max_det: int  # the most detections that it can return for a frame
 
     def detect(
@@ -70,15 +72,16 @@ class FrameDetector(Protocol):
     ) -> list[Detections]: ...
 
 
-class HostStep(NamedTuple):
-    """A network on the CPU, bound to the float32 buffers of one frame."""
+class BoundNetwork(NamedTuple):
+    """A network on the CPU, bound to the float32 buffers of one frame at one input size."""
 
     input: np.ndarray  # [1, 3, height, width]
-    heads: list[np.ndarray]  # [1, channels, rows, columns], contiguous or channels-last
+    heads: list[HeadTensors[np.ndarray]]  # each tensor is [1, channels, rows, columns], contiguous or channels-last
     run: Callable[[], object]
 
 
 class HostNetwork(NamedTuple):
     executor: str
     precision: str
-    steps: list[HostStep]  # one for each frame that can be under way at once
+    lanes: list[Callable[[tuple[int, int]], BoundNetwork]]  # one for each frame that can be under way at once
+    stride: int = 0  # it takes any multiples of this within the plan's size. With 0 it takes only that size

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, atomic_together, compact_json, read_text, reading
+from yolort.core.network import format_2
+from yolort.core.network.network import Network
+from yolort.core.network.storage import network_from_json, network_to_json
 from yolort.core.spec import Spec
 
-FORMAT = 2
+FORMAT = 3
 PRECISIONS = ("fp32", "fp16", "bf16", "int16", "int8")
 
 _MAGIC = b"\x89yolort\n"
@@ -38,6 +42,8 @@ class PlanInfo:
     plugins: bool = False  # decode and NMS are layers of the TensorRT engine
     command: str = "yolort build"  # makes it again
     built: str = ""  # when, and by which yolort
+    stride: int = 0  # a frame is padded only to a multiple of this. With 0, it is padded to the spec's size
+    nms_indices: bool = False  # the engine has version 2 of the NMS plugin, which also gives "indices"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -45,6 +51,12 @@ class PlanInfo:
         for name, value, limit in ("batch", self.batch, limits.BATCH), ("max_det", self.max_det, limits.DETECTIONS):
             if not isinstance(value, int) or not 1 <= value <= limit:
                 raise YolortError(f"{name} is {value}. Use a whole number from 1 to {limit:,}.")
+        if (
+            not isinstance(self.stride, int)
+            or self.stride < 0
+            or any(side % (self.stride or 1) for side in self.spec.size)
+        ):
+            raise YolortError(f"the stride {self.stride} does not divide the input's size.")
         if len(self.head_shapes) != len(self.spec.heads) or not self.head_shapes:
             raise YolortError("a plan needs one output for each head, and at least one head.")
         for channels, rows, columns in self.head_shapes:
@@ -86,26 +98,34 @@ class PlanInfo:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`payload` is the TensorRT engine, or for the other backends an ONNX model."""
+    """A plan holds a `payload`, which is a TensorRT engine or an ONNX model; or a `network`, for the CPU kernels.
+
+    One of format 2 has both.
+    """
 
     path: Path
     info: PlanInfo
-    payload: bytes = field(repr=False)
-    program: Any = field(default=None, repr=False)  # as JSON: the network, lowered for yolort's own CPU kernels
+    payload: bytes = field(default=b"", repr=False)
+    network: Network | None = None
 
     def cannot_run(self, cause: str) -> YolortError:
         return YolortError(f"{self.path}: {cause}. Rebuild it for this machine: {self.info.command}")
 
-    def _header(self) -> bytes:
-        description = compact_json(self.info.to_json() | ({"program": self.program} if self.program else {})).encode()
-        return _MAGIC + len(description).to_bytes(4, "little") + description
+    def file_parts(self) -> list[bytes | memoryview]:
+        """The plan's file, in pieces, so that the weights are not copied."""
+        if _TENSORRT_MAGIC.match(self.payload):  # an engine stays bare, for trtexec and Triton
+            return [self.payload]
+        fields = self.info.to_json()
+        body: Sequence[bytes | memoryview] = [self.payload]
+        if self.network and not self.payload:
+            fields["network"], body = network_to_json(self.network)
+        description = compact_json(fields).encode()
+        parts = [_MAGIC + len(description).to_bytes(4, "little") + description, *body]
+        return [*parts, bytes.fromhex(_sha256(*parts))]
 
     def write(self, record: dict[str, Any]) -> None:
         """Both files are complete on disk before either replaces an earlier one."""
-        parts = [self.payload]
-        if not _TENSORRT_MAGIC.match(self.payload):  # an engine stays bare, for trtexec and Triton
-            parts = [self._header(), self.payload]
-            parts.append(bytes.fromhex(_sha256(*parts)))
+        parts = self.file_parts()
         record = {"plan_sha256": _sha256(*parts), "description": self.info.to_json(), **record}
         with atomic_together(self.path, record_path(self.path)) as (plan_scratch, record_scratch):
             with plan_scratch.open("wb") as file:
@@ -113,7 +133,7 @@ class Plan:
             record_scratch.write_text(json.dumps(record, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _sha256(*parts: bytes) -> str:
+def _sha256(*parts: bytes | memoryview) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
@@ -157,18 +177,26 @@ def read_plan(path: StrPath) -> Plan:
                 payload = file.read(max(size - file.tell() - _DIGEST_BYTES, 0))
                 if file.read().hex() != _sha256(start, header, payload):
                     raise YolortError(f"it fails its checksum, so it is damaged or truncated. {_REBUILD}")
-                if b"location" in payload:  # the key by which an ONNX tensor names another file
-                    raise YolortError(f"its network refers to other files, as no plan of yolort's does. {_REBUILD}")
-                program = (fields := json.loads(header)).pop("program", None)
-                return Plan(path, PlanInfo.from_json(fields), payload, program)
+                return _read_container(path, json.loads(header), payload)
             if _TENSORRT_MAGIC.match(start):
                 file.seek(0)
                 return _read_engine(path, file.read())
         except YolortError as error:
             raise YolortError(f"{path}: {error}") from error
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ArithmeticError) as error:
             raise YolortError(f"{path}: its description is damaged. {_REBUILD}") from error
     raise YolortError(f"{path}: is not a yolort plan, or its start is damaged. Make one with `yolort build`.")
+
+
+def _read_container(path: Path, fields: dict[str, Any], payload: bytes) -> Plan:
+    described = fields.pop("network", None)
+    program = fields.pop("program", None)
+    info = PlanInfo.from_json(fields)
+    if described:
+        return Plan(path, info, network=network_from_json(described, payload))
+    if b"location" in payload:  # the key by which an ONNX tensor names another file
+        raise YolortError(f"its network refers to other files, as no plan of yolort's does. {_REBUILD}")
+    return Plan(path, info, payload, format_2.migrate(program, payload, info.spec) if program else None)
 
 
 def _read_engine(path: Path, engine: bytes) -> Plan:

@@ -1,6 +1,6 @@
 """Decode and NMS, wired once: for the CPU's engine, the GPU's, and the ops on torch tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,7 +27,7 @@ class HostMemory:
 
 
 class Thresholds(NamedTuple):
-    """A row for each image. The names here and in `Results` are a TensorRT engine's too."""
+    """A row for each image. The names are a TensorRT engine's too."""
 
     settings: Any
     class_conf: Any
@@ -37,34 +37,52 @@ class Thresholds(NamedTuple):
         return cls(*(memory.upload(np.tile(row, (batch, 1))) for row in settings.packed(spec)))
 
 
-class Results(NamedTuple):
-    """What NMS writes, by falling score. Rows past an image's count are zero, with class -1."""
+class _Columns(NamedTuple):
+    xyxy: Any  # [batch, max_det, 4] in source pixels
+    confidence: Any  # [batch, max_det]
+    class_id: Any  # [batch, max_det] int32
+    counts: Any  # [batch] int32
 
-    boxes: Any
-    scores: Any
-    classes: Any
-    counts: Any
 
-    @staticmethod
-    def layout(max_det: int) -> dict[str, tuple[str, tuple[int, ...]]]:
-        """The type of each, and its shape for one image."""
-        rows = (max_det,)
-        return {
-            "boxes": ("float32", (*rows, 4)),
-            "scores": ("float32", rows),
-            "classes": ("int32", rows),
-            "counts": ("int32", (1,)),
-        }
+class Boxes(_Columns):
+    """What NMS writes on a device: detections by falling confidence, padded to a fixed number of rows.
+
+    Rows past an image's count are zero, with class and index -1. It unpacks as `xyxy, confidence, class_id, counts`.
+    """
+
+    # [batch, max_det] int32: the number of the candidate box that each row was kept from. None from a TensorRT engine
+    # of plan format 1 or 2.
+    indices: Any = None
 
     @classmethod
-    def allocate(cls, batch: int, max_det: int, memory: Memory) -> "Results":
-        return cls(*(memory.allocate((batch, *shape), dtype) for dtype, shape in cls.layout(max_det).values()))
+    def of(cls, tensors: Mapping[str, Any]) -> "Boxes":
+        """From the tensors of `result_layout`."""
+        boxes = cls(tensors["boxes"], tensors["scores"], tensors["classes"], tensors["counts"][:, 0])
+        boxes.indices = tensors.get("indices")
+        return boxes
+
+    @classmethod
+    def allocate(cls, batch: int, max_det: int, memory: Memory) -> "Boxes":
+        layout = result_layout(max_det).items()
+        return cls.of({name: memory.allocate((batch, *shape), dtype) for name, (dtype, shape) in layout})
 
     def detections(self, image: int, spec: Spec) -> Detections:
         """One image's, copied out of NumPy arrays."""
-        count = int(self.counts[image, 0])
+        count = int(self.counts[image])
         xyxy, confidence, class_id = (column[image, :count].copy() for column in self[:3])
         return Detections(xyxy, confidence, class_id, spec=spec)
+
+
+def result_layout(max_det: int, with_indices: bool = True) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """NMS's outputs by their names in a TensorRT engine: the type of each, and its shape for one image."""
+    rows = (max_det,)
+    layout: dict[str, tuple[str, tuple[int, ...]]] = {
+        "boxes": ("float32", (max_det, 4)),
+        "scores": ("float32", rows),
+        "classes": ("int32", rows),
+        "counts": ("int32", (1,)),
+    }
+    return layout | {"indices": ("int32", rows)} if with_indices else layout
 
 
 def control_widths(spec: Spec) -> dict[str, int]:
@@ -84,11 +102,11 @@ class Postprocess:
     def decode(self, kernels: Any, heads: Sequence[Any], thresholds: Thresholds) -> None:
         kernels.decode(heads, self._fields, self._tree, *thresholds, self.best, self.records)
 
-    def nms(self, kernels: Any, heads: Sequence[Any], thresholds: Thresholds, geometry: Any, results: Results) -> None:
-        outputs = *results[:3], results.counts[:, 0]
+    def nms(self, kernels: Any, heads: Sequence[Any], thresholds: Thresholds, geometry: Any, results: Boxes) -> None:
+        outputs = *results, results.indices
         kernels.nms(heads, self._fields, self._tree, *thresholds, self.best, self.records, geometry, *outputs)
 
-    def run(self, kernels: Any, heads: Sequence[Any], thresholds: Thresholds, geometry: Any, results: Results) -> None:
+    def run(self, kernels: Any, heads: Sequence[Any], thresholds: Thresholds, geometry: Any, results: Boxes) -> None:
         self.decode(kernels, heads, thresholds)
         self.nms(kernels, heads, thresholds, geometry, results)
 

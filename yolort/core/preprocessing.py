@@ -9,6 +9,7 @@ from yolort.common.errors import YolortError
 
 Resize: TypeAlias = Literal["letterbox", "stretch"]
 Color: TypeAlias = Literal["bgr", "rgb"]
+GREY_WEIGHTS = 0.299, 0.587, 0.114  # of red, green and blue, for a model with one input channel; OpenCV's
 
 
 def parse_resize(resize: str) -> Resize:
@@ -29,6 +30,7 @@ class PreprocessFields(NamedTuple):
     bias: tuple[float, ...]
     bgr: bool
     eight_bit: bool
+    fit: tuple[int, int] = 0, 0  # the size that a frame is fitted into, where the input has less padding than that
 
 
 @dataclass(frozen=True)
@@ -88,3 +90,8 @@ def placement(
 ) -> tuple[int, int, int, int]:
     """Left, top, width and height of a frame inside the network's input. Sizes are (width, height)."""
     return _C.placement(*frame_size, *size, preprocessing.fields(resize))
+
+
+def least_input(fitted: tuple[int, int], stride: int) -> tuple[int, int]:
+    """The width and height of a fitted frame that is padded only to a multiple of `stride`."""
+    return math.ceil(fitted[0] / stride) * stride, math.ceil(fitted[1] / stride) * stride

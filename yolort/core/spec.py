@@ -101,8 +101,9 @@ class Spec:
             classes=self.classes,
             width=self.size[0],
             height=self.size[1],
-            kinds=[head.layout.code.value for head in self.heads],
+            kinds=[head.layout.code for head in self.heads],
             anchor_counts=[len(head.anchors) for head in self.heads],
+            bins=[head.bins for head in self.heads],
             anchors=[side for head in self.heads for anchor in head.anchors for side in anchor],
             scales=[float(head.scale_xy) for head in self.heads],
         )

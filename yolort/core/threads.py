@@ -1,8 +1,10 @@
 """How many of this machine's cores the process may use."""
 
+import itertools
 import math
 import numbers
 import os
+import sys
 from pathlib import Path
 
 from yolort.common.errors import YolortError
@@ -10,9 +12,14 @@ from yolort.common.errors import YolortError
 _MOST_THREADS = 1024
 
 
+def allowed_cores() -> set[int]:
+    """The numbers of the cores that this process may run on. Only Linux has an affinity."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
     """The cores that this process may keep busy: its affinity, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0))
+    cores = len(allowed_cores())
     return max(1, math.floor(min([cores, *_cpu_quotas(Path("/"))])))
 
 
@@ -27,8 +34,10 @@ def _cpu_quotas(root: Path) -> list[float]:
         controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
-        for level in Path(group), *Path(group).parents:
-            folder = root / "sys/fs/cgroup" / controllers / str(level).lstrip("/")
+        # A kernel may print "cpuacct,cpu" for the folder "cpu,cpuacct".
+        mounts = {controllers, ",".join(sorted(controllers.split(",")))}
+        for mount, level in itertools.product(mounts, [Path(group), *Path(group).parents]):
+            folder = root / "sys/fs/cgroup" / mount / str(level).lstrip("/")
             limit = words(folder / "cpu.max") + words(folder / "cpu.cfs_quota_us") + words(folder / "cpu.cfs_period_us")
             if len(limit) == 2 and limit[0].isdecimal():  # "max" and -1 mean no quota
                 quotas.append(int(limit[0]) / int(limit[1]))

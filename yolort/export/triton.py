@@ -3,13 +3,13 @@
 import shutil
 from pathlib import Path
 
+from yolort.backends.tensorrt import plugin_library
 from yolort.backends.tensorrt.libraries import FULL
 from yolort.common.errors import YolortError
 from yolort.common.files import atomic_together, write_text, writing
 from yolort.core.plan import PlanInfo, read_plan, record_path
-from yolort.core.postprocess import Results, control_widths
+from yolort.core.postprocess import control_widths, result_layout
 from yolort.export.darknet_files import one_a_line
-from yolort.runtime.gpu import plugin_library
 
 _TYPES = {"float32": "FP32", "int32": "INT32"}
 
@@ -20,19 +20,23 @@ def _tensor(role: str, name: str, kind: str, *dims: int) -> str:
 
 def triton_config(info: PlanInfo) -> str:
     """It holds none of the user's text: Triton takes the model's name from its folder."""
-    spec, rows = info.spec, info.max_det
+    spec = info.spec
     floats = "FP16" if info.is_half else "FP32"
     lines = ['platform: "tensorrt_plan"', f"max_batch_size: {info.batch}"]
     lines.append(_tensor("input", "images", floats, 3, spec.size[1], spec.size[0]))
     if info.plugins:
         lines += [_tensor("input", name, "FP32", width) for name, width in control_widths(spec).items()]
-        lines += [
-            _tensor("output", name, _TYPES[dtype], *shape) for name, (dtype, shape) in Results.layout(rows).items()
-        ]
+        results = result_layout(info.max_det, info.nms_indices)
+        lines += [_tensor("output", name, _TYPES[dtype], *shape) for name, (dtype, shape) in results.items()]
     floats = "FP16" if info.has_half_heads else "FP32"
     # Triton refuses an engine with an output that is not listed. It sends a client only those that it asks for.
     lines += [_tensor("output", f"head{i}", floats, *shape) for i, shape in enumerate(info.head_shapes)]
-    lines += ["dynamic_batching { max_queue_delay_microseconds: 500 }", "instance_group { kind: KIND_GPU }"]
+    # Of the profiles that it is told of, Triton takes the one that is tuned for the nearest batch size.
+    profiles = ' profile: ["0", "1"]' if info.batch > 1 else ""
+    lines += [
+        "dynamic_batching { max_queue_delay_microseconds: 500 }",
+        f"instance_group {{ kind: KIND_GPU{profiles} }}",
+    ]
     return "\n".join(lines) + "\n"
 
 

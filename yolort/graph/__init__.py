@@ -1,1 +1,1 @@
-"""ONNX graphs: writing, rewriting, lowering and quantising them."""
+"""ONNX graphs: canonicalising, writing, lowering and quantising them."""

@@ -1,110 +1,133 @@
-"""Rewriting ONNX graphs."""
+"""The ordered passes that give a model its canonical form, whichever source, exporter and opset it comes from."""
 
-import copy
-from collections.abc import Mapping
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+import onnx_ir as ir
+from onnx_ir.passes import common
+from onnxscript import optimizer, version_converter
+from onnxscript.rewriter.rules.common import fuse_hardswish_rules
 
-from yolort.core.heads import TAIL_INPUT
-from yolort.graph.writer import INPUT
+from yolort.common import limits
+from yolort.common.errors import YolortError
+from yolort.graph import fusion
+from yolort.graph.nodes import attributes, insert_before, rewrite, shape_of
+from yolort.graph.writer import OPSET
 
-_TYPES = {"fp16": (TensorProto.FLOAT16, np.float16), "bf16": (TensorProto.BFLOAT16, ml_dtypes.bfloat16)}
+# The one form of a Resize that repeats each pixel.
+REPEAT = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
-
-def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    """Rename values wherever they are made or read."""
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-    for tensor in graph.initializer:
-        tensor.name = names.get(tensor.name, tensor.name)
-
-
-def drop_unused(graph: onnx.GraphProto) -> None:
-    needed = {output.name for output in graph.output}
-    for index in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[index].output):
-            del graph.node[index]
-        else:
-            needed.update(graph.node[index].input)
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in needed:
-            del graph.initializer[index]
+for _library in "onnx_ir", "onnxscript":  # they warn of each thing that they leave as it is
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def tail_of(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The nodes with which a network decodes its own boxes. Most networks end at their heads, and have none."""
-    tail, values = [], set[str]()
-    for node in graph.node:
-        if any(name in values or name.startswith(TAIL_INPUT) for name in node.input):
-            tail.append(node)
-            values.update(filter(None, node.output))
-    return tail
+def canonicalise(model: onnx.ModelProto, shape: Sequence[int | str], outputs: Sequence[str] = ()) -> ir.Model:
+    """The model in opset 18, with constants folded, nodes fused, and every shape that follows from the input's.
 
+    A value keeps its name. Where nodes are fused, the result has the name of the last.
 
-def with_precision(model: onnx.ModelProto, precision: str) -> onnx.ModelProto:
-    """A graph whose own types give the precision, as TensorRT's strong typing wants.
-
-    fp16 graphs take and give fp16. bf16 graphs cast from and to float32, which is what the kernels read.
-    A tail that decodes boxes stays in float32, and so does its output.
+    Args:
+        outputs: values to end at, in place of the model's own outputs.
     """
-    if precision not in _TYPES:
-        return model
-    (kind, dtype), result = _TYPES[precision], onnx.ModelProto()
-    result.CopyFrom(model)
+    result = ir.from_proto(model)
+    common.RemoveInitializersFromInputsPass()(result)
     graph = result.graph
-    tail = tail_of(graph)
-    in_tail = {name for node in tail for name in node.output}
-    body = [node for node in graph.node if in_tail.isdisjoint(node.output)]
-    in_float32 = {name for node in body if node.op_type == "Resize" for name in node.input[1:]}
-    in_float32 |= {name for node in tail for name in node.input}
-    for tensor in *graph.initializer, *(a.t for node in body for a in node.attribute if a.HasField("t")):
-        if tensor.data_type == TensorProto.FLOAT and tensor.name not in in_float32:
-            with np.errstate(over="ignore"):  # an infinity fails verification, which says more
-                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
-    for attribute in (a for node in body if node.op_type == "Cast" for a in node.attribute):
-        attribute.i = kind if (attribute.name, attribute.i) == ("to", TensorProto.FLOAT) else attribute.i
-    outputs = [output for output in graph.output if output.name not in in_tail]
-    widened = [name for node in body for name in node.output if name.startswith(TAIL_INPUT)]
-    if precision == "fp16":
-        for value in *graph.input, *outputs:
-            value.type.tensor_type.elem_type = kind
+    values = {value.name: value for node in graph for value in node.outputs}
+    for value in values.values():  # an edited file keeps stale shapes, and a half-precision one has been widened
+        value.shape = None
+        value.type = None
+    graph.inputs[0].shape = ir.Shape(shape)
+    graph.outputs[:] = [values[name] for name in outputs] or list(graph.outputs)
+    try:
+        for run in PASSES:
+            run(result)
+    except (ir.passes.PassError, RuntimeError, ValueError, TypeError, LookupError) as error:
+        raise YolortError(f"its graph is not valid ONNX ({error.__cause__ or error}). Export it again.") from error
+    return result
+
+
+def _each_node(function: Callable[[ir.Node], None]) -> Callable[[ir.Model], None]:
+    def run(model: ir.Model) -> None:
+        for node in model.graph:
+            function(node)
+        common.RemoveUnusedNodesPass()(model)
+
+    return run
+
+
+def _fold_constants(model: ir.Model) -> None:
+    """It also infers shapes, and removes nodes that do nothing."""
+    names = {value: value.name for node in model.graph for value in node.outputs}
+    optimizer.fold_constants(
+        model, onnx_shape_inference=True, output_size_limit=limits.TENSOR_BYTES // 8, should_fold=lambda node: True
+    )
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    common.RemoveUnusedNodesPass()(model)
+    for value in model.graph.outputs:  # the input of an Identity that was an output has taken over its name
+        value.name = names.get(value, value.name)
+
+
+def _convert_opset(model: ir.Model) -> None:
+    """A later opset means the same by a detector's operators. `write_model` refuses an attribute that is new."""
+    opset = model.opset_imports.get("", OPSET)
+    if opset < OPSET:
+        for node in model.graph:
+            if node.op_type in ("Resize", "Upsample") and opset < 11:  # ONNX's converter changes how these sample
+                node.domain = "yolort"
+        model.opset_imports["yolort"] = 1
+        version_converter.convert_version(model, OPSET, fallback=True)
+        if model.opset_imports[""] != OPSET:
+            raise YolortError(f"its opset, {opset}, cannot be converted to {OPSET}. Export it with opset {OPSET}.")
+    model.graph.opset_imports.clear()
+    model.opset_imports[""] = OPSET
+    for node in model.graph:
+        if node.domain == "yolort":
+            node.domain = ""
+            rewrite(node, "Resize", node.inputs[0], **REPEAT | {"mode": attributes(node).get("mode", "nearest")})
+        if node.op_type == "Swish":
+            x = node.inputs[0]
+            alpha = np.float32(attributes(node).get("alpha", 1))
+            scaled = x if alpha == 1 else insert_before(node, "Mul", x, alpha)
+            rewrite(node, "Mul", x, insert_before(node, "Sigmoid", scaled))
+        if node.op_type == "AveragePool" and set(attributes(node).get("dilations", ())) == {1}:
+            del node.attributes["dilations"]
+        for no_effect in "saturate", "round_mode":
+            node.attributes.pop(no_effect, None)
+
+
+def _state_resize(node: ir.Node) -> None:
+    """A Resize gives its scales and not its sizes, and one that repeats pixels says so in one way."""
+    if node.op_type != "Resize" or not (shape_of(node.inputs[0]) and shape_of(node.outputs[0])):
+        return
+    factors = np.divide(shape_of(node.outputs[0]), shape_of(node.inputs[0]))
+    options = attributes(node)
+    transform = options.get("coordinate_transformation_mode", "half_pixel")
+    rounding = options.get("nearest_mode", "round_prefer_floor")
+    if transform == "asymmetric":
+        repeats = rounding == "floor" or (rounding == "round_prefer_floor" and factors.max() <= 2)
     else:
-        rename(graph, {INPUT: f"{INPUT}.bf16"})
-        body.insert(0, helper.make_node("Cast", [INPUT], [f"{INPUT}.bf16"], to=kind))
-        widened += [output.name for output in outputs]
-    narrow = {name: f"{precision}.{name}" for name in widened}
-    for node in body:
-        node.input[:], node.output[:] = (
-            [narrow.get(name, name) for name in names] for names in (node.input, node.output)
-        )
-    casts = [helper.make_node("Cast", [narrow[name]], [name], to=TensorProto.FLOAT) for name in widened]
-    nodes = copy.deepcopy([*body, *casts, *tail])
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-    return result
+        repeats = transform in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
+    if options.get("mode", "nearest") == "nearest" and repeats and (factors % 1 == 0).all():
+        options = dict(REPEAT)
+    for stated_by_scales in "axes", "keep_aspect_ratio_policy":
+        options.pop(stated_by_scales, None)
+    scales = factors.astype(np.float32)
+    scales = np.where(scales < factors, np.nextafter(scales, np.float32(np.inf)), scales)  # or the last row is lost
+    rewrite(node, "Resize", node.inputs[0], None, scales, **options)
 
 
-def spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Mish and HardSwish as their parts. TensorRT's parser refuses them in bf16, but not the parts."""
-    gates: dict[str, list[tuple[str, dict[str, Any]]]] = {
-        "Mish": [("Softplus", {}), ("Tanh", {})],
-        "HardSwish": [("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5})],
-    }
-    if not any(node.op_type in gates for node in model.graph.node):
-        return model
-    result = copy.deepcopy(model)
-    result.graph.ClearField("node")
-    for node in model.graph.node:
-        if node.op_type not in gates:
-            result.graph.node.append(node)
-            continue
-        gate = node.input[0]
-        for kind, attributes in gates[node.op_type]:
-            result.graph.node.append(helper.make_node(kind, [gate], [gate := f"{node.output[0]}.{kind}"], **attributes))
-        result.graph.node.append(helper.make_node("Mul", [node.input[0], gate], node.output, node.name))
-    return result
+PASSES: list[Callable[[ir.Model], object]] = [
+    common.RemoveUnusedNodesPass(),
+    _fold_constants,
+    _convert_opset,
+    _each_node(_state_resize),
+    _fold_constants,
+    fuse_hardswish_rules().apply_to_model,
+    _each_node(fusion.fuse_mish),
+    _each_node(fusion.fuse_softmax),
+    _each_node(fusion.fold_affine),
+    _each_node(fusion.fuse_focus),
+    _each_node(fusion.fold_grey),
+]

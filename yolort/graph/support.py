@@ -1,4 +1,4 @@
-"""What yolort's own executors implement of ONNX. Anything else is refused by name, and gives no wrong result."""
+"""What the torch interpreter implements of ONNX. Anything else is refused by name, and gives no wrong result."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -78,22 +78,15 @@ _FLOATS_ONLY = (*_WINDOWED, "MatMul", "PRelu", "Pow", "ReduceMax", "ReduceMean",
 _TAKE_HOST_SCALARS = ("Add", "Div", "Mul", "Sub")  # torch passes one as an argument of the kernel
 
 
-def check_supported(model: onnx.ModelProto, user: str) -> dict[str, tuple[int, ...]]:
-    """Refuse a graph that would not be run as ONNX defines it. `user` names who is asking, for the message.
-
-    Returns:
-        The shape of each value whose rank ONNX can infer. A side that is not fixed is 0.
-    """
-    missing, shapes = set(_unknown(model)), dict[str, tuple[int, ...]]()
-    if not missing:  # ONNX infers nothing through an operator that it does not know
-        types, shapes = _types_and_shapes(model)
-        missing = set(_unsupported(model.graph, types, {name: len(shape) for name, shape in shapes.items()}))
+def check_supported(model: onnx.ModelProto, user: str) -> None:
+    """Refuse a graph that would not be run as ONNX defines it. `user` names who is asking, for the message."""
+    # ONNX infers nothing through an operator that it does not know.
+    missing = set(_unknown(model)) or set(_unsupported(model.graph, *_types_and_ranks(model)))
     if missing:
         raise YolortError(
             f"the network uses {', '.join(sorted(missing))}, which {user} does not support. "
             "Use the cpu or tensorrt backend, in floating point."
         )
-    return shapes
 
 
 def _unknown(model: onnx.ModelProto) -> Iterator[str]:
@@ -139,13 +132,11 @@ def _unsupported_attributes(node: onnx.NodeProto) -> Iterator[str]:
             yield f"{node.op_type} with {name}={value.decode() if isinstance(value, bytes) else value}"
 
 
-def _types_and_shapes(model: onnx.ModelProto) -> tuple[dict[str, int], dict[str, tuple[int, ...]]]:
-    """Of each value for which ONNX can infer them."""
+def _types_and_ranks(model: onnx.ModelProto) -> tuple[dict[str, int], dict[str, int]]:
+    """The type and the rank of each value for which ONNX can infer them."""
     graph = onnx.shape_inference.infer_shapes(model).graph
     tensors = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
     types = {name: tensor.elem_type for name, tensor in tensors.items() if tensor.elem_type}
-    ranked = {name: tensor.shape.dim for name, tensor in tensors.items() if tensor.HasField("shape")}
-    shapes = {name: tuple(side.dim_value for side in sides) for name, sides in ranked.items()}
-    for constant in graph.initializer:
-        types[constant.name], shapes[constant.name] = constant.data_type, tuple(constant.dims)
-    return types, shapes
+    ranks = {name: len(tensor.shape.dim) for name, tensor in tensors.items() if tensor.HasField("shape")}
+    types |= {constant.name: constant.data_type for constant in graph.initializer}
+    return types, ranks | {constant.name: len(constant.dims) for constant in graph.initializer}

@@ -30,7 +30,12 @@ class _Rounded(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function not in (functional.conv2d, functional.conv_transpose2d, functional.linear, torch.matmul):
             return function(*args, **kwargs or {})
-        return self._round(function(*map(self._round, args), **kwargs or {}))
+        result = function(*map(self._round, args), **kwargs or {})
+        if self._rounding.narrow_sums and function is functional.conv2d:
+            bias = args[2] if len(args) > 2 else None
+            sums = result if bias is None else result - bias[:, None, None]
+            result = result + self._rounding.sum_error_gain(args[1][0].numel()) * (self._round(sums) - sums)
+        return self._round(result)
 
 
 def torch_reference(model: Model) -> Reference:

@@ -3,10 +3,11 @@
 Each op has a plain version of the same name in `yolort.ops.reference`.
 """
 
+from yolort.core.postprocess import Boxes
 from yolort.core.settings import Settings
 from yolort.ops.decode import Candidates, decode, from_scores
 from yolort.ops.loss_config import LossConfig
-from yolort.ops.nms import Boxes, nms
+from yolort.ops.nms import nms
 from yolort.ops.preprocess import preprocess
 from yolort.ops.region_loss import Loss, region_loss
 

@@ -94,7 +94,8 @@ def run_kernel(
 # where keeping it from the forward pass would write it, read it and write it again.
 _SCHEMA = (
     "Tensor[] heads, Tensor truths, Tensor? tree, float[] params, "
-    "int classes, SymInt width, SymInt height, int[] kinds, int[] anchor_counts, float[] anchors, float[] scales"
+    "int classes, SymInt width, SymInt height, int[] kinds, int[] anchor_counts, int[] bins, "
+    "float[] anchors, float[] scales"
 )
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from yolort.core.threads import thread_count, usable_cores
+from yolort.core.threads import allowed_cores, thread_count, usable_cores
 
 WINDOW = 0.25  # seconds over which the load is measured; the kernel counts in hundredths
 TOLERATED_LOAD = 0.35  # a core that others use less than this is still worth a thread
@@ -30,7 +30,7 @@ class Load(NamedTuple):
 
 
 def read_load(stat: Path = Path("/proc/stat")) -> Load:
-    cpus = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    cpus = {f"cpu{number}" for number in allowed_cores()}
     rows = [line.split() for line in stat.read_text().splitlines()] if os.access(stat, os.R_OK) else []
     ticks = sum(int(count) for row in rows if row[0] in cpus for count in row[1:4])  # user, nice and system
     return Load(time.monotonic(), ticks / os.sysconf("SC_CLK_TCK") - time.process_time(), len(cpus))

@@ -1,4 +1,4 @@
-// What follows a convolution, in place and in one pass: values = after(before(values + bias) + residual).
+// What follows a convolution, in one pass: after(before(values + bias) + residual), written to one or more outputs.
 // Only the cuda backend needs it, so it has no CPU kernel. No workspace.
 #pragma once
 
@@ -6,15 +6,29 @@
 
 namespace yolort {
 
+inline constexpr int kMaxEpilogueOutputs = 4;
+
+// Some channels of a channels-last tensor.
+struct Pixels {
+  void* data;
+  int64_t pitch;  // elements from one pixel to the next
+};
+
+// Takes the result's channels from `first` on. It may be the values themselves, or a part of a concatenation.
+struct EpilogueOutput {
+  Pixels pixels;
+  int32_t first, channels;
+};
+
 struct Epilogue {
-  void* values;          // NHWC
-  const void* residual;  // the same shape and type, or null
-  const float* bias;     // [channels]
-  int64_t count;
+  Pixels values;
+  Pixels residual;    // its data may be null
+  const float* bias;  // [channels], or null
+  int64_t pixels;
   int32_t channels;
   DType dtype;
   Activation before, after;
-  float before_slope, after_slope;  // for kLeaky; 0 makes it a ReLU
+  EpilogueOutput outputs[kMaxEpilogueOutputs];  // those that are not used have no channels
 };
 
 namespace cuda {

@@ -11,6 +11,7 @@ inline constexpr int kMaxHeads = 6;
 inline constexpr int kMaxAnchors = 16;
 inline constexpr int kMaxBins = 64;
 
+// TensorRT engines store these numbers, so a new kind goes at the end.
 enum class HeadKind : int32_t {
   kYolo,
   kYoloNewCoords,
@@ -31,19 +32,33 @@ enum class BoxCoding : int32_t {
   kCorners,
 };
 
-// What a kind of head means. `layout_of` in csrc/common/heads.cpp is the one table of them.
+// A head predicts these for each of its boxes. In a joined tensor, each anchor's channels hold them in this order.
+enum Branch : int32_t { kBoxBranch, kObjectnessBranch, kClassBranch, kBranches };
+inline constexpr const char* kBranchNames[kBranches] = {"box", "objectness", "classes"};
+
+// What a kind of head means.
 struct Layout {
   BoxCoding coding;
   bool activated;  // the network has applied the logistics itself
   bool softmax;    // the classes share one
   bool anchors_in_cells;
+  bool has_anchors;  // otherwise there is one box a cell, whose anchor is (1, 1)
   bool has_objectness;
-  int32_t bins;         // entries for each of a box's four numbers
-  int32_t first_class;  // a box's entries are its four numbers, its objectness if it has one, and its classes
+  bool has_loss;
+
+  // The channels of one branch of one box. `bins` are those of each of the box's four numbers.
+  int channels(Branch branch, int bins, int classes) const {
+    return branch == kBoxBranch ? 4 * bins : branch == kObjectnessBranch ? has_objectness : classes;
+  }
 };
 
-// Where a head with objectness has it, and its first class. Only such heads have a class tree or a loss.
-inline constexpr int kObjectness = 4, kFirstClass = 5;
+struct NamedLayout {
+  const char* name;
+  Layout layout;
+};
+
+// The one table of layouts, by HeadKind. Python reads it as yolort._C.HEAD_LAYOUTS.
+const std::vector<NamedLayout>& head_layouts();
 
 struct TreeNode {
   int32_t parent, group_begin, group_end, first_child;
@@ -53,7 +68,7 @@ struct TreeNode {
 // region heads and in input pixels for the others.
 struct HeadSpec {
   int32_t classes = 0, width = 0, height = 0;
-  std::vector<int32_t> kinds, anchor_counts;
+  std::vector<int32_t> kinds, anchor_counts, bins;
   std::vector<float> anchors, scales;
 
   void validate() const;
@@ -66,10 +81,19 @@ struct HeadTensor {
   int32_t channels, rows, columns;
 };
 
+// One joined tensor; or a tensor for each branch that the head's layout has, in order.
+using HeadTensors = std::vector<HeadTensor>;
+
+// Where a branch's values lie. Strides count elements.
+struct BranchTensor {
+  const void* data;
+  int64_t image_stride, anchor_stride, channel_stride, cell_stride;
+};
+
 struct Head {
-  HeadTensor tensor;
+  BranchTensor branch[kBranches];
   Layout layout;
-  int32_t anchors;
+  int32_t rows, columns, anchors, bins;
   int32_t first_box;  // boxes are numbered by head, then anchor, then row, then column
   float scale_xy;
   float cell_width, cell_height;  // in input pixels
@@ -88,7 +112,7 @@ struct Heads {
 bool has_loss(const Heads& heads);
 
 // Throws std::invalid_argument unless the tensors fit the spec.
-Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensor>& tensors, DType dtype, int64_t batch,
+Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensors>& tensors, DType dtype, int64_t batch,
                  const TreeNode* tree);
 
 }  // namespace yolort

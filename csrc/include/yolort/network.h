@@ -1,5 +1,4 @@
-// A whole convolutional network on the CPU, in one call. Weights are packed once, and buffers are planned by the
-// caller.
+// A whole network on the CPU, in one call. Its weights are packed once, and its memory is planned for each input shape.
 #pragma once
 
 #include <memory>
@@ -15,25 +14,28 @@ inline constexpr int kChannelBlock = 16;
 
 inline constexpr int padded(int channels) { return (channels + kChannelBlock - 1) / kChannelBlock * kChannelBlock; }
 
-// Some channels of a tensor. Concatenation and splitting are only views.
-struct View {
-  static constexpr int kArena = -1;  // of the network's own type: bf16 or float32
-  static constexpr int kImage = -2;  // the input: float32, one plane a channel
-  int buffer;                        // or a head's number: float32, with no padding
-  int64_t offset;                    // in elements, of the first pixel's first channel
-  int rows, columns, channels;
-  int pitch;  // elements from one pixel to the next
-
-  int pixels() const { return rows * columns; }
+enum class Storage {
+  kArena,   // of the network's own type: bf16 or float32
+  kImage,   // the caller's input: float32, one plane a channel
+  kOutput,  // one of the caller's outputs, in the order of the buffers: float32, with no padding
 };
 
-struct Step {
-  Activation activation = Activation::kLinear;
-  float slope = 0;  // of kLeaky: from 0 to 1
+struct Buffer {
+  Storage storage;
+  int channels;
+};
+
+struct Grid {
+  int rows, columns;
+};
+
+// Some channels of a buffer. So concatenation and splitting need no operation.
+struct ChannelRange {
+  int buffer, first, channels;
 };
 
 // float32 values that need not be aligned.
-struct Floats {
+struct Span {
   const char* data = nullptr;
   int64_t count = 0;
 };
@@ -45,82 +47,115 @@ struct Window {
 
 struct Filter {
   Window window;
-  Floats weights;  // [outputs, inputs, rows, columns]; depthwise: [channels, rows, columns]
-  Floats bias;     // empty for zeros
-  Step step;       // after the bias
+  Span weights;  // [outputs, inputs, rows, columns]; depthwise: [channels, rows, columns]
+  Span bias;
+  Activation activation;
 };
 
+// yolort/core/network/operations.py defines what each computes.
 enum class Kind {
-  kConvolution,   // `depthwise`, or `filter`, or the first and then a 1x1 second; then the residual, `after` and `pool`
-  kMaxPool,       // by `window`
-  kUpsample,      // each pixel `window.stride` times each way, so also a plain copy
-  kAdd,           // input + residual, then `after`
-  kCopyChannels,  // to or from channels that do not start a block, or into a head
-  kGather,        // element i of the output, by pixel and then channel, is element indices[i] of the input
+  kConvolution,  // `depthwise`, or `filter`, or the first and then a 1x1 second; then any residual, `after` and `pool`
+  kMaxPool,
+  kAveragePool,
+  kGlobalMaxPool,
+  kGlobalAveragePool,
+  kUpsample,  // each pixel `window.stride` times each way
+  kAdd,       // then `after`
+  kMultiply,
+  kScale,  // by `filter`, which has one weight a channel
+  kCopy,   // to or from channels that do not start a block, or into an output
+  kSelect,
+  kSpaceToDepth,  // these three by `window.stride`
+  kDepthToSpace,
+  kDarknetReorg,
+  kAttention,
 };
 
 struct Operation {
   Kind kind = Kind::kConvolution;
-  View input{}, output{};
-  std::optional<View> residual;
+  std::vector<ChannelRange> inputs;
+  ChannelRange output{};
   std::optional<Filter> depthwise, filter;
-  Step after;
+  Activation after;
   bool pool = false;  // the largest of each 2x2 pixels. Only for the first layer and for 3x3 filters of stride 1
   float gain[3] = {1, 1, 1}, shift[3] = {0, 0, 0};  // for the first layer: applied to the image, and not to its padding
   Window window;
-  int zeros = 0;  // kCopyChannels: the channels of padding to write after the output's
-  std::vector<int32_t> indices;
-};
-
-// What the caller has planned. Sizes count elements.
-struct Buffers {
-  int64_t arena, image;
-  std::vector<int64_t> heads;
+  bool counts_padding = false;   // kAveragePool
+  std::vector<int32_t> indices;  // kSelect: the input's channel for each of the output's
+  int heads = 1, areas = 1;      // kAttention
+  float scale = 1;               // likewise
 };
 
 // Those that this processor has, from the least: "avx2", "avx512", and "avx512_bf16", which includes VNNI.
 std::vector<std::string> instruction_sets();
 
+// Whether this processor has Intel's matrix instructions, which the kernels do not use.
+bool has_amx();
+
+class Kernel;
 class Layer;
 class Memory;
 class ThreadPool;
 
-// The packed weights. Any number of runners may share them.
+// The operations with their packed weights. Any number of memory plans and runners may share them.
 class Network {
  public:
-  // With `sixteen_bit`, 3x3 layers multiply in int16; and on avx512_bf16 tensors and other layers are bf16.
-  // Throws std::invalid_argument for an operation that would reach outside `buffers` or its weights.
-  Network(const std::vector<Operation>& operations, Buffers buffers, const std::string& instruction_set,
-          bool sixteen_bit, int threads);
+  // With `sixteen_bit`, 3x3 layers multiply in int16; and on avx512_bf16 tensors and other layers are bf16. Each
+  // layer's method is chosen for `usual_grids`, which has one for each buffer.
+  // Throws std::invalid_argument for an operation that would reach outside its buffers or its weights.
+  Network(std::vector<Operation> operations, std::vector<Buffer> buffers, const std::vector<Grid>& usual_grids,
+          const std::string& instruction_set, bool sixteen_bit, int threads);
   ~Network();
 
-  const Buffers& buffers() const { return buffers_; }
   int element_bytes() const { return element_bytes_; }  // of the arena
   std::vector<std::string> methods() const;             // how each operation is computed
 
  private:
-  friend class Runner;
-  Buffers buffers_;
+  friend class MemoryPlan;
+  std::vector<Operation> operations_;
+  std::vector<Buffer> buffers_;
   int element_bytes_;
   std::unique_ptr<Memory> weights_;
+  std::vector<std::unique_ptr<Kernel>> kernels_;
+};
+
+// A network at one input shape: each tensor's place in the arena, and each layer's tiling. It allocates no tensor.
+class MemoryPlan {
+ public:
+  // Throws std::invalid_argument unless the grids, one for each buffer, fit the operations.
+  MemoryPlan(std::shared_ptr<const Network> network, const std::vector<Grid>& grids);
+  ~MemoryPlan();
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t image_size() const { return image_size_; }  // these two count floats
+  const std::vector<int64_t>& output_sizes() const { return output_sizes_; }
+  size_t layer_count() const { return layers_.size(); }
+
+ private:
+  friend class Runner;
+  std::shared_ptr<const Network> network_;
+  int64_t arena_bytes_ = 0, scratch_bytes_ = 0, image_size_ = 0;
+  std::vector<int64_t> output_sizes_;
   std::vector<std::unique_ptr<Layer>> layers_;
 };
 
-// Threads and scratch memory for one frame at a time. The result has the same bits at any number of threads.
+// Threads and memory for one frame at a time. The result has the same bits at any number of threads.
 class Runner {
  public:
-  Runner(std::shared_ptr<const Network> network, int threads);
+  // It starts with room for `plan`, and grows to the largest plan that it has run.
+  Runner(const MemoryPlan& plan, int threads);
   ~Runner();
 
   // A null `arena` takes the runner's own. `seconds`, if not null, gets each operation's time.
-  void run(const float* image, float* const* heads, void* arena, double* seconds);
-  const Network& network() const { return *network_; }
+  void run(const MemoryPlan& plan, const float* image, float* const* outputs, void* arena, double* seconds);
 
  private:
-  std::shared_ptr<const Network> network_;
-  std::unique_ptr<Memory> memory_;
+  void reserve(const MemoryPlan& plan);
+
   std::unique_ptr<ThreadPool> pool_;
-  char* arena_;
+  std::unique_ptr<Memory> memory_;
+  int64_t arena_bytes_ = 0, scratch_bytes_ = 0;
+  char* arena_ = nullptr;
   std::vector<char*> scratch_;
 };
 

@@ -5,12 +5,13 @@
 
 namespace yolort {
 
-// Rows past an image's count are zero, with class -1.
+// Rows past an image's count are zero, with class -1 and index -1.
 struct Detections {
   Box* boxes;        // [batch, capacity]
   float* scores;     // [batch, capacity]
   int32_t* classes;  // [batch, capacity]
   int32_t* counts;   // [batch]
+  int32_t* indices;  // [batch, capacity]: the number of the box that each row was kept from. It may be null
   int32_t capacity;
 };
 

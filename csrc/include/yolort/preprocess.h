@@ -17,10 +17,11 @@ struct YuvMatrix {
 
 // Where a frame lands in the input.
 struct Placement {
-  bool letterbox;      // keep its shape. Otherwise it is stretched, and the rest do not matter
-  bool corner;         // at the top left. Otherwise in the centre, with an odd pixel to the right or below
-  bool round_nearest;  // its size is rounded half to even. Otherwise down
-  bool one_ratio;      // boxes go back by the unrounded ratio. Otherwise by each side's own
+  bool letterbox;                 // keep its shape. Otherwise it is stretched, and the rest do not matter
+  bool corner;                    // at the top left. Otherwise in the centre, with an odd pixel to the right or below
+  bool round_nearest;             // its size is rounded half to even. Otherwise down
+  bool one_ratio;                 // boxes go back by the unrounded ratio. Otherwise by each side's own
+  int32_t fit_width, fit_height;  // the size that it is fitted into, if the input has less padding. Otherwise 0
 };
 
 // The values that the network wants: level * gain + bias for each of its channels, with levels from 0 to 1.

@@ -14,7 +14,14 @@ using Stream = CUstream_st*;  // cudaStream_t, without CUDA's headers
 
 enum class DType : int32_t { kFloat32, kFloat16 };
 
-enum class Activation : int32_t { kLinear, kLeaky, kLogistic, kRelu6, kSwish, kMish };
+enum class ActivationKind : int32_t { kLinear, kLeaky, kLogistic, kRelu6, kSwish, kMish, kHardSigmoid, kHardSwish };
+inline constexpr const char* kActivationNames[] = {"linear", "leaky", "logistic",     "relu6",
+                                                   "swish",  "mish",  "hard_sigmoid", "hard_swish"};
+
+struct Activation {
+  ActivationKind kind = ActivationKind::kLinear;
+  float slope = 0;  // from 0 to 1: of kLeaky below zero, where 0 makes it a ReLU; and of kHardSigmoid at zero
+};
 
 struct alignas(16) Box {
   float left, top, right, bottom;

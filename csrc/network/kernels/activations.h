@@ -27,31 +27,40 @@ YOLORT_ALWAYS_INLINE Vector quotient(Vector a, Vector b) {
 
 YOLORT_ALWAYS_INLINE Vector leaky(Vector x, Vector slope) { return max(x * slope, x); }
 
+YOLORT_ALWAYS_INLINE Vector hard_sigmoid(Vector x, Vector slope) {
+  return min(splat(1), max(splat(0), fma(x, slope, splat(0.5f))));
+}
+
 template <bool kExact>
 YOLORT_ALWAYS_INLINE Vector swish(Vector x) {
   return quotient<kExact>(x, splat(1) + exponential<kExact>(x, -1));
 }
 
-// Calls body(activate), where activate(Vector) is `step` as a function. The switch then stays outside body's loops.
+// Calls body(activate), where activate(Vector) is `activation` as a function. The switch then stays outside body's
+// loops.
 template <class Element, class Body>
-YOLORT_ALWAYS_INLINE void with_activation(Step step, Body body) {
+YOLORT_ALWAYS_INLINE void with_activation(Activation activation, Body body) {
   constexpr bool kExact = std::is_same_v<Element, float>;
-  switch (step.activation) {
-    case Activation::kLinear:
+  switch (activation.kind) {
+    case ActivationKind::kLinear:
       return body([](Vector x) { return x; });
-    case Activation::kLeaky:
-      return body([slope = splat(step.slope)](Vector x) { return leaky(x, slope); });
-    case Activation::kRelu6:
+    case ActivationKind::kLeaky:
+      return body([slope = splat(activation.slope)](Vector x) { return leaky(x, slope); });
+    case ActivationKind::kRelu6:
       return body([](Vector x) { return min(splat(6), max(splat(0), x)); });
-    case Activation::kLogistic:
+    case ActivationKind::kLogistic:
       return body([](Vector x) { return quotient<kExact>(splat(1), splat(1) + exponential<kExact>(x, -1)); });
-    case Activation::kSwish:
+    case ActivationKind::kSwish:
       return body([](Vector x) { return swish<kExact>(x); });
-    case Activation::kMish:  // tanh(ln(1 + e)) = n / (n + 2)
+    case ActivationKind::kMish:  // tanh(ln(1 + e)) = n / (n + 2)
       return body([](Vector x) {
         const Vector e = exponential<kExact>(min(splat(20), x), 1), n = e * (e + splat(2));
         return quotient<kExact>(x * n, n + splat(2));
       });
+    case ActivationKind::kHardSigmoid:
+      return body([slope = splat(activation.slope)](Vector x) { return hard_sigmoid(x, slope); });
+    case ActivationKind::kHardSwish:
+      return body([](Vector x) { return x * hard_sigmoid(x, splat(1.f / 6)); });
   }
 }
 

@@ -1,4 +1,4 @@
-// Depthwise 3x3 and 5x5 convolutions, in float32 whatever the tensors hold.
+// Depthwise 3x3, 5x5 and 7x7 convolutions, in float32 whatever the tensors hold.
 #pragma once
 
 #include "network/kernels/activations.h"
@@ -49,39 +49,63 @@ void depthwise_microkernel(const Patch<Element, kSize, kSpan>& patch, const floa
   }
 }
 
+// For each step of the microkernel: the bias, and then each tap.
 template <class Element>
-class Depthwise {
- public:
-  Depthwise(const Workshop& workshop, const Operation& operation)
-      : input_(operation.input),
-        window_(operation.depthwise->window),
-        step_(operation.depthwise->step),
-        columns_(operation.output.columns),
-        zeros_(allocate<Element>(workshop, padded(input_.channels))) {
+struct DepthwiseWeights {
+  static constexpr bool pairs(int size) { return sizeof(Element) == 2 && size == 3; }  // others lack the registers
+
+  DepthwiseWeights(const PackingContext& packing, const Operation& operation) {
     const Filter& filter = *operation.depthwise;
-    const int taps = window_.rows * window_.columns;
-    paired_ = pairs(window_.rows) ? padded(input_.channels) / (2 * kLanes) * (2 * kLanes) : 0;
-    weights_ = allocate<float>(workshop, padded(input_.channels) * (taps + 1));
-    // For each step of the microkernel: the bias, and then each tap.
-    for (int channel = 0; channel < input_.channels; ++channel) {
-      const int vectors = channel < paired_ ? 2 : 1, width = vectors * kLanes, within = channel % width;
-      float* lane = weights_ + (channel - within) * (taps + 1) + within % vectors * kLanes + within / vectors;
-      lane[0] = filter.bias.count ? at(filter.bias, channel) : 0;
+    const int channels = operation.inputs[0].channels, taps = filter.window.rows * filter.window.columns;
+    paired = pairs(filter.window.rows) ? padded(channels) / (2 * kLanes) * (2 * kLanes) : 0;
+    zeros = allocate<Element>(packing, padded(channels));
+    values = allocate<float>(packing, padded(channels) * (taps + 1));
+    for (int channel = 0; channel < channels; ++channel) {
+      const int vectors = channel < paired ? 2 : 1, width = vectors * kLanes, within = channel % width;
+      float* lane = values + (channel - within) * (taps + 1) + within % vectors * kLanes + within / vectors;
+      lane[0] = at(filter.bias, channel);
       for (int tap = 0; tap < taps; ++tap) lane[(tap + 1) * width] = at(filter.weights, channel * taps + tap);
     }
   }
 
+  int paired;  // the channels that go two vectors at a time
+  const Element* zeros;
+  float* values;
+};
+
+// As a layer, it is a depthwise convolution that no 1x1 convolution follows.
+template <class Element>
+class DepthwiseLayer final : public Layer {
+ public:
+  using Weights = DepthwiseWeights<Element>;
+
+  DepthwiseLayer(const Operation& operation, const Weights& weights, const Operands& operands)
+      : weights_(weights),
+        input_(operands.input),
+        output_(operands.output),
+        window_(operation.depthwise->window),
+        activation_(operation.depthwise->activation) {}
+
+  void run(const Context& context) const override {
+    for_rows(context, output_.rows, [&](int first, int end) {
+      Element* output = in_arena<Element>(context, output_) + int64_t{first} * output_.columns * output_.pitch;
+      compute(context, first, end, output, output_.pitch);
+    });
+  }
+
   // The output's rows from `first` up to `end`, written from `output` on.
-  void run(const Context& context, int first, int end, Element* output, int64_t pitch) const {
+  void compute(const Context& context, int first, int end, Element* output, int64_t pitch) const {
     const Element* input = in_arena<Element>(context, input_);
     const auto run_with = [&](auto size, auto stride) {
       // The count that wastes less of a row. Each output is summed in the same order with either.
-      const bool wide = divided_up(columns_, kWide) * kWide <= divided_up(columns_, kNarrow) * kNarrow + 1;
+      const int columns = output_.columns;
+      const bool wide = divided_up(columns, kWide) * kWide <= divided_up(columns, kNarrow) * kNarrow + 1;
       wide ? rows<size, stride, kWide>(input, first, end, output, pitch)
            : rows<size, stride, kNarrow>(input, first, end, output, pitch);
     };
     if (window_.rows == 3) window_.stride == 1 ? run_with(Int<3>(), Int<1>()) : run_with(Int<3>(), Int<2>());
     if (window_.rows == 5) window_.stride == 1 ? run_with(Int<5>(), Int<1>()) : run_with(Int<5>(), Int<2>());
+    if (window_.rows == 7) window_.stride == 1 ? run_with(Int<7>(), Int<1>()) : run_with(Int<7>(), Int<2>());
   }
 
  private:
@@ -89,56 +113,30 @@ class Depthwise {
   using Int = std::integral_constant<int, kValue>;
   static constexpr int kWide = kLanes == 16 ? 10 : 8, kNarrow = kLanes == 16 ? 7 : 5;
 
-  static constexpr bool pairs(int size) { return sizeof(Element) == 2 && size == 3; }  // 5x5 lacks the registers
-
   template <int kSize, int kStride, int kCount>
   void rows(const Element* input, int first, int end, Element* output, int64_t pitch) const {
-    const int channels = padded(input_.channels);
-    Patch<Element, kSize, (kCount - 1) * kStride + kSize> patch(input, input_, zeros_);
-    for (int row = first; row < end; ++row, output += columns_ * pitch) {
-      for (int column = 0; column < columns_; column += kCount) {
+    const int channels = padded(input_.channels), columns = output_.columns, paired = weights_.paired;
+    const float* weights = weights_.values;
+    Patch<Element, kSize, (kCount - 1) * kStride + kSize> patch(input, input_, weights_.zeros);
+    for (int row = first; row < end; ++row, output += columns * pitch) {
+      for (int column = 0; column < columns; column += kCount) {
         patch.move_to(row * kStride - window_.top, column * kStride - window_.left);
-        with_activation<Element>(step_, [&](auto activate) {
+        with_activation<Element>(activation_, [&](auto activate) {
           Element* to = output + column * pitch;
-          if constexpr (pairs(kSize)) {
-            depthwise_microkernel<kStride, kCount, 2>(patch, weights_, 0, paired_, activate, to, pitch,
-                                                      columns_ - column);
+          const int count = columns - column;
+          if constexpr (Weights::pairs(kSize)) {
+            depthwise_microkernel<kStride, kCount, 2>(patch, weights, 0, paired, activate, to, pitch, count);
           }
-          depthwise_microkernel<kStride, kCount, 1>(patch, weights_, paired_, channels, activate, to, pitch,
-                                                    columns_ - column);
+          depthwise_microkernel<kStride, kCount, 1>(patch, weights, paired, channels, activate, to, pitch, count);
         });
       }
     }
   }
 
-  View input_;
+  const Weights& weights_;
+  View input_, output_;
   Window window_;
-  Step step_;
-  int columns_;
-  int paired_;  // the channels that go two vectors at a time
-  const Element* zeros_;
-  float* weights_;
-};
-
-// A depthwise convolution that no 1x1 convolution follows.
-template <class Element>
-class DepthwiseLayer final : public Layer {
- public:
-  DepthwiseLayer(const Workshop& workshop, const Operation& operation)
-      : output_(operation.output), depthwise_(workshop, operation) {}
-
-  std::string method() const override { return "depthwise"; }
-
-  void run(const Context& context) const override {
-    for_rows(context, output_.rows, [&](int first, int end) {
-      Element* output = in_arena<Element>(context, output_) + int64_t{first} * output_.columns * output_.pitch;
-      depthwise_.run(context, first, end, output, output_.pitch);
-    });
-  }
-
- private:
-  View output_;
-  Depthwise<Element> depthwise_;
+  Activation activation_;
 };
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

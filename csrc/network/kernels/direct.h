@@ -13,42 +13,55 @@ class DirectLayer final : public Layer {
  public:
   using Element = typename Product::Element;
 
-  DirectLayer(const Workshop& workshop, const Operation& operation)
+  struct Weights {
+    Weights(const PackingContext& packing, const Operation& operation)
+        : channels(operation.inputs[0].channels),
+          taps(operation.filter->window.rows * operation.filter->window.columns),
+          // A copied window has whole blocks of channels. A single pixel needs only the channels that it has.
+          filter(packing, *operation.filter, operation.output.channels, taps == 1 ? channels : taps * padded(channels),
+                 [this](int k) {
+                   const int channel = k % padded(channels);
+                   return channel < channels ? channel * taps + k / padded(channels) : -1;
+                 }),
+          zeros(allocate<Element>(packing, padded(channels))) {
+      if (operation.depthwise) depthwise.emplace(packing, operation);
+    }
+
+    int channels, taps;
+    PackedFilter<Product> filter;
+    const Element* zeros;
+    std::optional<DepthwiseWeights<Element>> depthwise;
+  };
+
+  DirectLayer(const Operation& operation, const Weights& weights, const Operands& operands)
       : operation_(operation),
+        operands_(operands),
         window_(operation.filter->window),
-        taps_(window_.rows * window_.columns),
-        in_place_(!operation.depthwise && is_pointwise(window_) && operation.input.rows == operation.output.rows &&
-                  operation.input.columns == operation.output.columns),
-        // A copied window has whole blocks of channels. A single pixel needs only the channels that it has.
-        row_length_(taps_ * padded(operation.input.channels)),
-        filter_(workshop, *operation.filter, operation.output.channels,
-                taps_ == 1 ? operation.input.channels : row_length_, [this](int k) {
-                  const int channels = operation_.input.channels, channel = k % padded(channels);
-                  return channel < channels ? channel * taps_ + k / padded(channels) : -1;
-                }) {
-    zeros_ = allocate<Element>(workshop, padded(operation.input.channels));
-    if (operation.depthwise) depthwise_.emplace(workshop, operation);
+        in_place_(!operation.depthwise && is_pointwise(window_) && operands.input.rows == operands.output.rows &&
+                  operands.input.columns == operands.output.columns),
+        row_length_(weights.taps * padded(weights.channels)),
+        filter_(weights.filter),
+        zeros_(weights.zeros) {
+    if (weights.depthwise) depthwise_.emplace(operation, *weights.depthwise, operands);
     // A depthwise convolution makes whole rows of the image.
-    unit_ = depthwise_ ? operation.output.columns : 1;
+    unit_ = depthwise_ ? operands.output.columns : 1;
     const int wanted =
         is_large() ? kMostPixels : std::clamp(kCachedRows / (4 * filter_.steps), kFewestPixels, kMostPixels);
     most_units_ = std::max(1, wanted / unit_);
   }
-
-  std::string method() const override { return depthwise_ ? "depthwise and 1x1" : in_place_ ? "1x1" : "direct"; }
 
   size_t scratch_bytes() const override {
     return sums_bytes() + (in_place_ ? 0 : sizeof(Element) * most_pixels() * stride());
   }
 
   void run(const Context& context) const override {
-    const int units = operation_.output.pixels() / unit_, threads = context.pool.threads();
+    const int units = operands_.output.pixels() / unit_, threads = context.pool.threads();
     const int least = divided_up(units, most_units_), panels = filter_.panels.count();
     // Where pixels are few and weights many, the threads share out the weights, so that each is fetched only once.
-    const bool by_panel = !depthwise_ && is_large() && operation_.output.pixels() < 2 * filter_.panels.channels();
+    const bool by_panel = !depthwise_ && is_large() && operands_.output.pixels() < 2 * filter_.panels.channels();
     const int groups = by_panel ? task_count(context, in_place_ ? 2 * threads : threads, panels) : 1;
     const int strips = groups >= threads ? least : task_count(context, least, units);
-    const Epilogue<Element> epilogue(operation_, context);
+    const Epilogue<Element> epilogue(operation_, operands_, context);
     context.pool.run(strips * groups, [&](int task, int thread) {
       const int strip = task % strips, group = task / strips;
       const int first = boundary(units, strip, strips) * unit_, end = boundary(units, strip + 1, strips) * unit_;
@@ -73,12 +86,12 @@ class DirectLayer final : public Layer {
   int64_t stride() const { return row_length_ + (row_length_ % 512 ? 0 : 32); }
 
   DenseRows rows_of(const Context& context, int first, int end, Element* scratch) const {
-    const View& input = operation_.input;
+    const View& input = operands_.input;
     const Element* data = in_arena<Element>(context, input);
     constexpr int64_t kBytes = sizeof(Element);
     if (in_place_) return {reinterpret_cast<const char*>(data + int64_t{first} * input.pitch), kBytes * input.pitch};
     if (depthwise_) {
-      depthwise_->run(context, first / unit_, end / unit_, scratch, stride());
+      depthwise_->compute(context, first / unit_, end / unit_, scratch, stride());
     } else {
       copy_windows(data, first, end, scratch);
     }
@@ -99,9 +112,9 @@ class DirectLayer final : public Layer {
   }
 
   void copy_windows(const Element* data, int first, int end, Element* scratch) const {
-    const View input = operation_.input;
+    const View input = operands_.input;
     const Window window = window_;
-    const int columns = operation_.output.columns, channels = padded(input.channels);
+    const int columns = operands_.output.columns, channels = padded(input.channels);
     const bool in_one_piece = window.dilation == 1 && input.pitch == channels;  // a line of the window
     int row = first / columns, column = first % columns;
     for (int pixel = first; pixel < end; ++pixel) {
@@ -124,27 +137,27 @@ class DirectLayer final : public Layer {
   void compute(DenseRows rows, int pixel, int count, int panel, float* sums, const Epilogue<Element>& epilogue) const {
     const int channel = filter_.panels.first(panel), width = filter_.panels.width(panel);
     const int parts = divided_up(filter_.steps, kMostSteps);
-    const Destination<Element> destination = epilogue.destination().from(pixel, channel);
+    const FusedEpilogue<Element> fused = epilogue.fused().from(pixel, channel);
     float* const head = epilogue.in_head(pixel, channel, width);
     for (int part = 0; part < parts; ++part) {
       const int step = boundary(filter_.steps, part, parts), steps = boundary(filter_.steps, part + 1, parts) - step;
       Tile<Product> tile{
           filter_.weights(panel, step), steps, part ? sums : filter_.bias + channel, part ? width : 0, sums, width};
-      if (part + 1 == parts) tile.destination = destination;
-      if (part + 1 == parts && head) tile.sums = head, tile.sums_stride = operation_.output.pitch;
+      if (part + 1 == parts) tile.fused = fused;
+      if (part + 1 == parts && head) tile.sums = head, tile.sums_stride = operands_.output.pitch;
       multiply<Product>(DenseRows{rows.at(0, step), rows.stride}, count, width / kLanes, tile);
     }
-    if (!destination.output && !head) epilogue.finish({sums, width, channel, pixel, count});
+    if (!fused.output && !head) epilogue.finish({sums, width, channel, pixel, count});
   }
 
-  Operation operation_;
+  const Operation& operation_;
+  Operands operands_;
   Window window_;
-  int taps_;
   bool in_place_;
   int row_length_;
-  PackedFilter<Product> filter_;
-  std::optional<Depthwise<Element>> depthwise_;
+  const PackedFilter<Product>& filter_;
   const Element* zeros_;
+  std::optional<DepthwiseLayer<Element>> depthwise_;
   int unit_, most_units_;  // a task is up to `most_units_` runs of `unit_` pixels
 };
 

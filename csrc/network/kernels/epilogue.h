@@ -1,35 +1,34 @@
 // What follows the sums of a convolution, while they are in the first cache: activation, residual, activation, store.
 #pragma once
 
-#include "network/kernels/destination.h"
+#include "network/kernels/fused_epilogue.h"
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
 template <class Element>
 class Epilogue {
  public:
-  Epilogue(const Operation& operation, const Context& context)
-      : before_(operation.filter ? operation.filter->step : Step{}),
+  Epilogue(const Operation& operation, const Operands& operands, const Context& context)
+      : before_(operation.filter->activation),
         after_(operation.after),
-        pitch_(operation.output.pitch),
-        channels_(operation.output.channels) {
-    const View& output = operation.output;
-    if (output.buffer == View::kArena) output_ = in_arena<Element>(context, output);
-    if (output.buffer != View::kArena) head_ = context.heads[output.buffer] + output.offset;
-    if (operation.residual) residual_ = in_arena<Element>(context, *operation.residual);
-    if (operation.residual) residual_pitch_ = operation.residual->pitch;
+        pitch_(operands.output.pitch),
+        channels_(operands.output.channels) {
+    const View& output = operands.output;
+    if (output.storage == Storage::kArena) output_ = in_arena<Element>(context, output);
+    if (output.storage == Storage::kOutput) head_ = context.outputs[output.output] + output.offset;
+    if (operands.second) residual_ = in_arena<Element>(context, *operands.second);
+    if (operands.second) residual_pitch_ = operands.second->pitch;
   }
 
-  // For an end that can be done in registers. Otherwise it has no output, and the sums go to `finish`.
-  Destination<Element> destination() const {
-    if (head_ || after_.activation != Activation::kLinear || !Destination<Element>::has(before_.activation)) return {};
+  // The same epilogue in registers. Where that cannot be, the result has no output, and the sums go to `finish`.
+  FusedEpilogue<Element> fused() const {
+    if (head_ || after_.kind != ActivationKind::kLinear || !FusedEpilogue<Element>::has(before_.kind)) return {};
     return {output_, pitch_, residual_, residual_pitch_, before_};
   }
 
   // Where `width` sums are a head's values as they are: their place, from `pixel` and `channel` on. Otherwise null.
   float* in_head(int64_t pixel, int channel, int width) const {
-    const bool plain =
-        !residual_ && before_.activation == Activation::kLinear && after_.activation == Activation::kLinear;
+    const bool plain = !residual_ && before_.kind == ActivationKind::kLinear && after_.kind == ActivationKind::kLinear;
     return head_ && plain && channel + width <= channels_ ? head_ + pixel * pitch_ + channel : nullptr;
   }
 
@@ -43,7 +42,7 @@ class Epilogue {
   };
 
   __attribute__((noinline)) void finish(const Block& block) const {
-    if (after_.activation == Activation::kLinear && !head_) {
+    if (after_.kind == ActivationKind::kLinear && !head_) {
       return with_activation<Element>(before_, [&](auto activate) {
         if (residual_) return apply<true>(block, activate, to_output());
         apply<false>(block, activate, to_output());
@@ -52,7 +51,7 @@ class Epilogue {
     const auto in_place = [](float* sum, int64_t, int, Vector value) { store(sum, value); };
     with_activation<float>(before_, [&](auto activate) {
       if (residual_) return apply<true>(block, activate, in_place);
-      if (before_.activation != Activation::kLinear) apply<false>(block, activate, in_place);
+      if (before_.kind != ActivationKind::kLinear) apply<false>(block, activate, in_place);
     });
     with_activation<float>(after_, [&](auto activate) {
       head_ ? apply<false>(block, activate, to_head()) : apply<false>(block, activate, to_output());
@@ -66,7 +65,7 @@ class Epilogue {
     };
   }
 
-  // A head has no padding, and its neighbour's channels may come next.
+  // A head has no padding.
   auto to_head() const {
     return [head = head_, pitch = pitch_, channels = channels_](float*, int64_t pixel, int channel, Vector value) {
       if (channel + kLanes <= channels) return store(head + pixel * pitch + channel, value);
@@ -92,7 +91,7 @@ class Epilogue {
     }
   }
 
-  Step before_, after_;
+  Activation before_, after_;
   int64_t pitch_, residual_pitch_ = 0;
   int channels_;
   Element* output_ = nullptr;

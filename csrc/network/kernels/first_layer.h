@@ -16,29 +16,40 @@ class FirstLayer final : public Layer {
   using Element = typename Product::Element;
   static constexpr int kPerStep = PackedFilter<Product>::kPerStep;
 
-  FirstLayer(const Workshop& workshop, const Operation& operation)
+  struct Weights {
+    Weights(const PackingContext& packing, const Operation& operation)
+        : window(operation.filter->window),
+          span(divided_up(window.columns, kRun * kPerStep) * kRun * kPerStep),
+          filter(packing, *operation.filter, operation.output.channels, 3 * window.rows * span,
+                 [this](int k) { return k % span < window.columns ? k / span * window.columns + k % span : -1; }) {}
+
+    Window window;
+    int span;
+    PackedFilter<Product> filter;
+  };
+
+  FirstLayer(const Operation& operation, const Weights& weights, const Operands& operands)
       : operation_(operation),
-        window_(operation.filter->window),
+        operands_(operands),
+        window_(weights.window),
         scale_(operation.pool ? 2 : 1),
-        columns_(operation.output.columns * scale_),
+        columns_(operands.output.columns * scale_),
         pieces_(3 * divided_up(columns_, 3 * kPixels)),
-        span_(divided_up(window_.columns, kRun * kPerStep) * kRun * kPerStep),
+        span_(weights.span),
         lines_((scale_ - 1) * kStride + window_.rows),
-        length_(padded(std::max(window_.left + operation.input.columns, (columns_ - 1) * kStride + span_) + kLanes)),
-        filter_(workshop, *operation.filter, operation.output.channels, 3 * window_.rows * span_,
-                [this](int k) { return k % span_ < window_.columns ? k / span_ * window_.columns + k % span_ : -1; }) {
+        length_(padded(std::max(window_.left + operands.input.columns, (columns_ - 1) * kStride + span_) + kLanes)),
+        filter_(weights.filter) {
     for (int k = 0; k < 3 * window_.rows * span_; k += kPerStep) {
       const int channel = k / span_ / window_.rows, y = k / span_ % window_.rows;
       offsets_.push_back(sizeof(Element) * ((channel * lines_ + y) * length_ + k % span_));
     }
   }
 
-  std::string method() const override { return "first layer"; }
   size_t scratch_bytes() const override { return kSumsBytes + sizeof(Element) * 3 * lines_ * length_; }
 
   void run(const Context& context) const override {
-    const int rows = operation_.output.rows, tasks = task_count(context, kTasksAThread * context.pool.threads(), rows);
-    const Epilogue<Element> epilogue(operation_, context);
+    const int rows = operands_.output.rows, tasks = task_count(context, kTasksAThread * context.pool.threads(), rows);
+    const Epilogue<Element> epilogue(operation_, operands_, context);
     context.pool.run(tasks, [&](int task, int thread) {
       float* sums = reinterpret_cast<float*>(context.scratch[thread]);
       Element* lines = reinterpret_cast<Element*>(context.scratch[thread] + kSumsBytes);
@@ -64,8 +75,8 @@ class FirstLayer final : public Layer {
 
   // A row is computed in three pieces or a multiple of that. Each asks for a share of what the next row adds.
   std::pair<const char*, int> ahead_of(const float* image, int top, int piece) const {
-    const int rows = operation_.input.rows, first = std::clamp(top, 0, rows);
-    const int line_bytes = sizeof(float) * operation_.input.columns;
+    const int rows = operands_.input.rows, first = std::clamp(top, 0, rows);
+    const int line_bytes = sizeof(float) * operands_.input.columns;
     const int bytes = (std::min(first + scale_ * kStride, rows) - first) * line_bytes / (pieces_ / 3);
     const char* lines = reinterpret_cast<const char*>(image) + (int64_t{piece % 3} * rows + first) * line_bytes;
     return {lines + piece / 3 * bytes, bytes};
@@ -73,7 +84,7 @@ class FirstLayer final : public Layer {
 
   // The image's lines from `top` on, between margins that stay zero.
   void copy_lines(const float* image, int top, Element* lines) const {
-    const int rows = operation_.input.rows, columns = operation_.input.columns;
+    const int rows = operands_.input.rows, columns = operands_.input.columns;
     for (int channel = 0; channel < 3; ++channel) {
       const Vector gain = splat(operation_.gain[channel]), shift = splat(operation_.shift[channel]);
       for (int y = top; y < top + lines_; ++y, lines += length_) {
@@ -97,16 +108,16 @@ class FirstLayer final : public Layer {
   void compute(const Element* lines, int row, int column, int count, int panel, std::pair<const char*, int> ahead,
                float* sums, const Epilogue<Element>& epilogue) const {
     const int channel = filter_.panels.first(panel), width = filter_.panels.width(panel);
-    const int64_t pixel = int64_t{row} * operation_.output.columns + column / scale_;
+    const int64_t pixel = int64_t{row} * operands_.output.columns + column / scale_;
     Tile<Product> tile{filter_.weights(panel, 0), filter_.steps, filter_.bias + channel, 0, sums, width};
     std::tie(tile.ahead, tile.ahead_bytes) = ahead;
-    if (!operation_.pool) tile.destination = epilogue.destination().from(pixel, channel);
+    if (!operation_.pool) tile.fused = epilogue.fused().from(pixel, channel);
     for (int line = 0; line < scale_; ++line, tile.sums += count * width) {
       const auto* start = reinterpret_cast<const char*>(lines + (line * length_ + column) * kStride);
       const WindowRows<sizeof(Element) * kStride, kRun> rows{start, offsets_.data()};
       multiply<Product>(rows, count, width / kLanes, tile);
     }
-    if (tile.destination.output) return;
+    if (tile.fused.output) return;
     // Pooling comes before the activation, which does not change the order of values.
     for (int i = 0; operation_.pool && i < count / 2; ++i) {
       for (int lane = 0; lane < width; lane += kLanes) {
@@ -118,14 +129,15 @@ class FirstLayer final : public Layer {
     epilogue.finish({sums, width, channel, pixel, count / scale_});
   }
 
-  Operation operation_;
+  const Operation& operation_;
+  Operands operands_;
   Window window_;
   int scale_;           // 2 with pooling
   int columns_;         // before pooling
   int pieces_;          // of a row
   int span_;            // of a window, in whole steps
   int lines_, length_;  // of the padded copy of each channel
-  PackedFilter<Product> filter_;
+  const PackedFilter<Product>& filter_;
   std::vector<int> offsets_;
 };
 

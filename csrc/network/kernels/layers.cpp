@@ -1,54 +1,121 @@
 // Which kernel computes which operation. This file is compiled once for each instruction set.
+#include "network/kernels/attention.h"
+#include "network/kernels/copies.h"
 #include "network/kernels/direct.h"
+#include "network/kernels/elementwise.h"
 #include "network/kernels/first_layer.h"
-#include "network/kernels/simple_layers.h"
+#include "network/kernels/pooling.h"
 #include "network/kernels/winograd.h"
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 namespace {
 
-using Made = std::unique_ptr<Layer>;
+// Packs the weights of a kind of layer once, and makes such a layer for each shape.
+template <class LayerType>
+class KernelOf final : public Kernel {
+ public:
+  KernelOf(const Operation& operation, const PackingContext& packing, const char* method)
+      : operation_(operation), weights_(packing, operation), method_(method) {}
 
-template <class Product, int kRun>
-Made make_first_layer(const Operation& operation, const Workshop& workshop) {
-  if (operation.filter->window.stride == 1) return Made(new FirstLayer<Product, 1, kRun>(workshop, operation));
-  return Made(new FirstLayer<Product, 2, kRun>(workshop, operation));
-}
+  std::unique_ptr<Layer> plan(const Operands& operands) const override {
+    return std::make_unique<LayerType>(operation_, weights_, operands);
+  }
+  std::string method() const override { return method_; }
 
-template <class Product, class Element>
-Made make_winograd(const Operation& operation, const Workshop& workshop) {
-  const int tile = winograd_tile(operation, sizeof(typename Product::Element));
-  if (tile == 2) return Made(new WinogradLayer<Product, Element, 2>(workshop, operation));
-  if (tile == 3) return Made(new WinogradLayer<Product, Element, 3>(workshop, operation));
-  return Made(new WinogradLayer<Product, Element, 4>(workshop, operation));
-}
+ private:
+  const Operation& operation_;
+  typename LayerType::Weights weights_;
+  const char* method_;
+};
 
 // Tensors hold what `Product` multiplies, so that a 1x1 convolution reads them where they lie.
 template <class Product, class WinogradProduct>
-Made make(const Operation& operation, const Workshop& workshop) {
+class Chooser {
+ public:
   using Element = typename Product::Element;
-  if (operation.kind != Kind::kConvolution) return Made(new SimpleLayer<Element>(operation));
-  if (!operation.filter) return Made(new DepthwiseLayer<Element>(workshop, operation));
-  const Window& window = operation.filter->window;
-  if (operation.input.buffer == View::kImage) {
-    if constexpr (sizeof(Element) == 2) {
-      if (divided_up(window.columns, 2) != 3) return make_first_layer<Product, 2>(operation, workshop);
+
+  Chooser(const Operation& operation, const Operands& usual, const PackingContext& packing)
+      : operation_(operation), usual_(usual), packing_(packing) {}
+
+  std::unique_ptr<Kernel> kernel() const {
+    switch (operation_.kind) {
+      case Kind::kMaxPool:
+        return make<RowLayer<pool_row<Element, true>>>("max pool");
+      case Kind::kAveragePool:
+        return make<RowLayer<pool_row<Element, false>>>("average pool");
+      case Kind::kGlobalMaxPool:
+        return make<GlobalPoolLayer<Element, true>>("global max pool");
+      case Kind::kGlobalAveragePool:
+        return make<GlobalPoolLayer<Element, false>>("global average pool");
+      case Kind::kUpsample:
+        return make<RowLayer<upsample_row<Element>>>("upsample");
+      case Kind::kAdd:
+        return make<RowLayer<add_row<Element>>>("add");
+      case Kind::kMultiply:
+        return make<RowLayer<multiply_row<Element>>>("multiply");
+      case Kind::kScale:
+        return make<ScaleLayer<Element>>("scale");
+      case Kind::kCopy:
+        return make<RowLayer<copy_row<Element>>>("copy");
+      case Kind::kSelect:
+        return make<RowLayer<select_row<Element>>>("select");
+      case Kind::kSpaceToDepth:
+        return make<RowLayer<space_to_depth_row<Element>>>("space to depth");
+      case Kind::kDepthToSpace:
+        return make<RowLayer<depth_to_space_row<Element>>>("depth to space");
+      case Kind::kDarknetReorg:
+        return make<RowLayer<darknet_reorg_row<Element>>>("reorg");
+      case Kind::kAttention:
+        return make<AttentionLayer<Element>>("attention");
+      case Kind::kConvolution:
+        break;
     }
-    return make_first_layer<Product, 3>(operation, workshop);
+    if (!operation_.filter) return make<DepthwiseLayer<Element>>("depthwise");
+    if (operation_.depthwise) return make<DirectLayer<Product>>("depthwise and 1x1");
+    const Window& window = operation_.filter->window;
+    if (usual_.input.storage == Storage::kImage) {
+      if constexpr (sizeof(Element) == 2) {
+        if (divided_up(window.columns, 2) != 3) return first_layer<2>();
+      }
+      return first_layer<3>();
+    }
+    if (suits_winograd(window)) return winograd();
+    return make<DirectLayer<Product>>(is_pointwise(window) ? "1x1" : "direct");
   }
-  if (suits_winograd(window)) return make_winograd<WinogradProduct, Element>(operation, workshop);
-  return Made(new DirectLayer<Product>(workshop, operation));
-}
+
+ private:
+  template <class LayerType>
+  std::unique_ptr<Kernel> make(const char* method) const {
+    return std::make_unique<KernelOf<LayerType>>(operation_, packing_, method);
+  }
+
+  template <int kRun>
+  std::unique_ptr<Kernel> first_layer() const {
+    if (operation_.filter->window.stride == 1) return make<FirstLayer<Product, 1, kRun>>("first layer");
+    return make<FirstLayer<Product, 2, kRun>>("first layer");
+  }
+
+  std::unique_ptr<Kernel> winograd() const {
+    const int tile = winograd_tile(usual_.output, operation_.pool, sizeof(typename WinogradProduct::Element));
+    if (tile == 2) return make<WinogradLayer<WinogradProduct, Element, 2>>("Winograd 2x2");
+    if (tile == 3) return make<WinogradLayer<WinogradProduct, Element, 3>>("Winograd 3x3");
+    return make<WinogradLayer<WinogradProduct, Element, 4>>("Winograd 4x4");
+  }
+
+  const Operation& operation_;
+  const Operands& usual_;
+  const PackingContext& packing_;
+};
 
 }  // namespace
 
-std::unique_ptr<Layer> make_layer(const Operation& operation, const Workshop& workshop) {
+std::unique_ptr<Kernel> make_kernel(const Operation& operation, const Operands& usual, const PackingContext& packing) {
 #ifdef __AVX512BF16__
-  if (!workshop.sixteen_bit) return avx512::make_layer(operation, workshop);  // the same instructions
-  return make<Bf16Product, Int16Product>(operation, workshop);
+  if (!packing.sixteen_bit) return avx512::make_kernel(operation, usual, packing);  // the same instructions
+  return Chooser<Bf16Product, Int16Product>(operation, usual, packing).kernel();
 #else
-  if (!workshop.sixteen_bit) return make<FloatProduct, FloatProduct>(operation, workshop);
-  return make<FloatProduct, Int16Product>(operation, workshop);
+  if (!packing.sixteen_bit) return Chooser<FloatProduct, FloatProduct>(operation, usual, packing).kernel();
+  return Chooser<FloatProduct, Int16Product>(operation, usual, packing).kernel();
 #endif
 }
 

@@ -2,7 +2,7 @@
 // It knows nothing of images, packing or threads.
 #pragma once
 
-#include "network/kernels/destination.h"
+#include "network/kernels/fused_epilogue.h"
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
@@ -52,6 +52,16 @@ struct DenseRows {
   DenseRows from(int row) const { return {at(row, 0), stride}; }
 };
 
+// The columns of a matrix, as rows.
+struct TransposedRows {
+  static constexpr int kRun = 1;
+  const char* data;
+  int64_t stride;  // in bytes, from one step to the next
+
+  YOLORT_ALWAYS_INLINE const char* at(int row, int64_t step) const { return data + step * stride + 4 * row; }
+  TransposedRows from(int row) const { return {at(row, 0), stride}; }
+};
+
 // Rows that are overlapping windows on an image. Each step has its own offset in bytes, and runs of `kSteps` steps lie
 // side by side. A value is then loaded once for all the windows of a run that hold it.
 template <int kStride, int kSteps>
@@ -74,7 +84,7 @@ struct Tile {
   float* sums;
   int64_t sums_stride;
   const float* row_scales = nullptr;
-  Destination<typename Product::Element> destination = {};  // which takes the sums instead, if it has an output
+  FusedEpilogue<typename Product::Element> fused = {};  // which takes the sums instead, if it has an output
   // What is needed next comes from main memory, so it is asked for meanwhile. By default it is the next weights.
   const char* ahead = nullptr;
   int ahead_bytes = 0;
@@ -118,7 +128,7 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
   } while ((step += kRun) < steps);
   const Tile<Product> end = tile;  // a copy, which the stores below cannot change
   if constexpr (!kScaled) {
-    if (end.destination.output) return end.destination.finish(sums);
+    if (end.fused.output) return end.fused.finish(sums);
   }
   YOLORT_UNROLL
   for (int row = 0; row < kRows; ++row) {
@@ -165,7 +175,7 @@ void multiply(Rows rows, int count, int vectors, Tile<Product> tile) {
     tile.start += passed * tile.start_stride;
     tile.sums += passed * tile.sums_stride;
     if (tile.row_scales) tile.row_scales += passed;
-    tile.destination = tile.destination.from(passed, 0);
+    tile.fused = tile.fused.from(passed, 0);
     tile.ahead += tile.steps * tile.ahead_step;
   }
 }

@@ -20,10 +20,11 @@ class Panels {
   int blocks_, count_;
 };
 
-inline float* packed_bias(const Workshop& workshop, const Filter& filter, int channels) {
-  float* bias = allocate<float>(workshop, padded(channels));
-  for (int channel = 0; channel < filter.bias.count; ++channel) bias[channel] = at(filter.bias, channel);
-  return bias;
+// One value a channel, padded with zeros.
+inline float* packed_by_channel(const PackingContext& packing, const Span& values) {
+  float* packed = allocate<float>(packing, padded(values.count));
+  std::memcpy(packed, values.data, sizeof(float) * values.count);
+  return packed;
 }
 
 // The weights of a direct convolution, as one row of `depth` elements for each output channel.
@@ -35,13 +36,13 @@ class PackedFilter {
 
   // index_of(k) is the place of a row's element k among one output channel's weights, or -1 for a zero.
   template <class IndexOf>
-  PackedFilter(const Workshop& workshop, const Filter& filter, int outputs, int depth, IndexOf index_of)
+  PackedFilter(const PackingContext& packing, const Filter& filter, int outputs, int depth, IndexOf index_of)
       : panels(outputs),
         steps(divided_up(depth, kPerStep)),
-        bias(packed_bias(workshop, filter, outputs)),
-        weights_(allocate<Element>(workshop, size_t{1} * panels.channels() * steps * kPerStep)) {
+        bias(packed_by_channel(packing, filter.bias)),
+        weights_(allocate<Element>(packing, size_t{1} * panels.channels() * steps * kPerStep)) {
     const int64_t each = filter.weights.count / outputs;
-    workshop.pool.run(panels.count(), [&](int panel, int) {
+    packing.pool.run(panels.count(), [&](int panel, int) {
       const int first = panels.first(panel), width = panels.width(panel);
       Element* to = weights_ + int64_t{first} * steps * kPerStep;
       // Each weight's rounding error is carried into the next. Inputs are mostly positive, so errors of one sign would

@@ -119,13 +119,14 @@ YOLORT_ALWAYS_INLINE T read(const void* from) {
   return value;
 }
 
-YOLORT_ALWAYS_INLINE float at(const Floats& values, int64_t index) { return read<float>(values.data + 4 * index); }
+YOLORT_ALWAYS_INLINE float at(const Span& values, int64_t index) { return read<float>(values.data + 4 * index); }
 
 YOLORT_ALWAYS_INLINE Vector load(const float* from) { return read<Vector>(from); }
 YOLORT_ALWAYS_INLINE void store(float* to, Vector values) { std::memcpy(to, &values, sizeof(values)); }
 YOLORT_ALWAYS_INLINE void store(float* to, Vector first, Vector second) {
   store(to, first), store(to + kLanes, second);
 }
+YOLORT_ALWAYS_INLINE void store_one(float* to, float value) { *to = value; }
 YOLORT_ALWAYS_INLINE float to_float(float value) { return value; }
 
 #ifdef __AVX512BF16__
@@ -162,6 +163,11 @@ YOLORT_ALWAYS_INLINE void store_together(Bf16* to, Vector even, Vector odd) {
   _mm512_storeu_si512(to, _mm512_permutexvar_epi16(order, Integers(_mm512_cvtne2ps_pbh(odd, even))));
 }
 
+YOLORT_ALWAYS_INLINE void store_one(Bf16* to, float value) {
+  const __m256bh rounded = _mm512_cvtneps_pbh(splat(value));
+  std::memcpy(to, &rounded, sizeof(Bf16));
+}
+
 YOLORT_ALWAYS_INLINE float to_float(Bf16 value) {
   const uint32_t bits = static_cast<uint32_t>(value.bits) << 16;
   return read<float>(&bits);
@@ -181,8 +187,8 @@ YOLORT_ALWAYS_INLINE Element* in_arena(const Context& context, const View& view)
 }
 
 template <class T>
-T* allocate(const Workshop& workshop, size_t count) {
-  return reinterpret_cast<T*>(workshop.weights.allocate(count * sizeof(T)));
+T* allocate(const PackingContext& packing, size_t count) {
+  return reinterpret_cast<T*>(packing.weights.allocate(count * sizeof(T)));
 }
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

@@ -12,28 +12,34 @@ namespace yolort::network::YOLORT_INSTRUCTION_SET {
 template <class Product, class Element, int kOutputs>
 class WinogradLayer final : public Layer {
  public:
-  WinogradLayer(const Workshop& workshop, const Operation& operation)
+  struct Weights : WinogradWeights<Product, kOutputs> {
+    Weights(const PackingContext& packing, const Operation& operation)
+        : WinogradWeights<Product, kOutputs>(packing, *operation.filter, operation.inputs[0].channels,
+                                             operation.output.channels),
+          zeros(allocate<Element>(packing, padded(operation.inputs[0].channels))) {}
+
+    const Element* zeros;
+  };
+
+  WinogradLayer(const Operation& operation, const Weights& weights, const Operands& operands)
       : operation_(operation),
-        weights_(workshop, *operation.filter, operation.input.channels, operation.output.channels),
-        channels_(padded(operation.input.channels)),
+        weights_(weights),
+        operands_(operands),
+        channels_(padded(operands.input.channels)),
         scale_(operation.pool ? 2 : 1),
-        tile_columns_(divided_up(operation.output.columns * scale_, kOutputs)),
-        tiles_(divided_up(operation.output.rows * scale_, kOutputs) * tile_columns_),
-        zeros_(allocate<Element>(workshop, channels_)) {
+        tile_columns_(divided_up(operands.output.columns * scale_, kOutputs)),
+        tiles_(divided_up(operands.output.rows * scale_, kOutputs) * tile_columns_) {
     // Weights that stay in the cache serve small batches, whose own data then stays there too.
     const bool cached = int64_t{4} * kPositions * weights_.steps * weights_.panels.channels() <= kCachedWeights;
     batch_ = std::min(tiles_, cached ? kSmallBatch : kLargeBatch);
   }
 
-  std::string method() const override {
-    return "Winograd " + std::to_string(kOutputs) + "x" + std::to_string(kOutputs);
-  }
   size_t scratch_bytes() const override { return work_bytes() + Inputs::bytes(batch_, channels_); }
 
   // A task takes one batch of tiles all the way through one group of panels. Transformed tiles never pass from one core
   // to another, which takes longer than transforming them again.
   void run(const Context& context) const override {
-    const Epilogue<Element> epilogue(operation_, context);
+    const Epilogue<Element> epilogue(operation_, operands_, context);
     const Split split = split_among(context.pool.threads());
     const int panels = weights_.panels.count();
     context.pool.run(split.batches * split.groups, [&](int task, int thread) {
@@ -51,7 +57,6 @@ class WinogradLayer final : public Layer {
   }
 
  private:
-  using Weights = WinogradWeights<Product, kOutputs>;
   using Value = typename Product::Element;
   static constexpr int kSide = Weights::kSide, kPositions = Weights::kPositions;
   static constexpr int kCachedWeights = 400 << 10, kSmallBatch = 24, kLargeBatch = 54;
@@ -107,7 +112,7 @@ class WinogradLayer final : public Layer {
   // The image's tiles from `first` on.
   void transform_inputs(const Context& context, int first, const Inputs& inputs, float* work) const {
     const Window& window = operation_.filter->window;
-    Patch<Element, kSide, kSide> patch(in_arena<Element>(context, operation_.input), operation_.input, zeros_);
+    Patch<Element, kSide, kSide> patch(in_arena<Element>(context, operands_.input), operands_.input, weights_.zeros);
     for (int tile = first; tile < first + inputs.tiles; ++tile) {
       patch.move_to(tile / tile_columns_ * kOutputs - window.top, tile % tile_columns_ * kOutputs - window.left);
       transform_input(patch, inputs, tile - first, work);
@@ -196,13 +201,13 @@ class WinogradLayer final : public Layer {
 
   __attribute__((flatten)) void transform_output(const float* sums, int tile, int panel,
                                                  const Epilogue<Element>& epilogue) const {
-    const View& output = operation_.output;
+    const View& output = operands_.output;
     const int channel = weights_.panels.first(panel), width = weights_.panels.width(panel), side = kOutputs / scale_;
     const int top = tile / tile_columns_ * side, left = tile % tile_columns_ * side;
     const int rows = std::min(side, output.rows - top), columns = std::min(side, output.columns - left);
     const bool pool = operation_.pool;
     const int64_t pixel = int64_t{top} * output.columns + left;
-    const Destination<Element> destination = epilogue.destination().from(pixel, channel);
+    const FusedEpilogue<Element> fused = epilogue.fused().from(pixel, channel);
     alignas(Vector) float results[kOutputs * kOutputs * kPanel];
     for (int lane = 0; lane < width; lane += kLanes) {
       Vector m[kPositions];
@@ -232,8 +237,8 @@ class WinogradLayer final : public Layer {
         Vector line[kOutputs][1];
         YOLORT_UNROLL
         for (int x = 0; x < kOutputs; ++x) line[x][0] = m[y * kSide + x] + bias;
-        if (destination.output) {
-          destination.from(y * output.columns, lane).finish(line, columns);
+        if (fused.output) {
+          fused.from(y * output.columns, lane).finish(line, columns);
           continue;
         }
         YOLORT_UNROLL
@@ -242,28 +247,27 @@ class WinogradLayer final : public Layer {
         }
       }
     }
-    if (!destination.output) epilogue.finish({results, width, channel, pixel, columns, rows, output.columns});
+    if (!fused.output) epilogue.finish({results, width, channel, pixel, columns, rows, output.columns});
   }
 
-  Operation operation_;
-  Weights weights_;
+  const Operation& operation_;
+  const Weights& weights_;
+  Operands operands_;
   int channels_;
   int scale_;  // 2 with pooling
   int tile_columns_, tiles_;
   int batch_;  // the most tiles in one product
-  const Element* zeros_;
 };
 
 // The side of the tiles that should be quickest. Larger tiles need fewer products for each output, but waste more at
 // the image's edges and have more weights, which for a small image take longer to fetch than to use.
-inline int winograd_tile(const Operation& operation, int bytes_a_weight) {
+inline int winograd_tile(const View& output, bool pool, int bytes_a_weight) {
   constexpr double kProductsAByte = 10;  // int16 products in the time that a byte comes from main memory
-  const int scale = operation.pool ? 2 : 1;
+  const int scale = pool ? 2 : 1;
   int best = 0;
   double least = 0;
   for (int side = 2; side <= 4; side += scale) {
-    const double tiles =
-        divided_up(operation.output.rows * scale, side) * divided_up(operation.output.columns * scale, side);
+    const double tiles = divided_up(output.rows * scale, side) * divided_up(output.columns * scale, side);
     const double cost = (side + 2) * (side + 2) * std::max(tiles * bytes_a_weight / 2, kProductsAByte * bytes_a_weight);
     if (!best || cost < least) best = side, least = cost;
   }

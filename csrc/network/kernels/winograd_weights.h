@@ -12,16 +12,16 @@ class WinogradWeights {
   static constexpr int kSide = kOutputs + 2, kPositions = kSide * kSide;
   static constexpr bool kScaled = std::is_same_v<Product, Int16Product>;
 
-  WinogradWeights(const Workshop& workshop, const Filter& filter, int inputs, int outputs)
+  WinogradWeights(const PackingContext& packing, const Filter& filter, int inputs, int outputs)
       : panels(outputs),
         steps(kScaled ? divided_up(inputs, 2) : inputs),
-        bias(packed_bias(workshop, filter, outputs)),
-        words_(allocate<float>(workshop, size_t{kPositions} * steps * panels.channels())),
-        scales_(allocate<float>(workshop, kPositions * panels.channels())) {
+        bias(packed_by_channel(packing, filter.bias)),
+        words_(allocate<float>(packing, size_t{kPositions} * steps * panels.channels())),
+        scales_(allocate<float>(packing, kPositions * panels.channels())) {
     // For each thread and input channel: a vector for each tap, and one for the position that is being made.
     const size_t each = size_t{10} * kLanes * (inputs + 1);
-    std::vector<float> scratch(workshop.pool.threads() * each);
-    workshop.pool.run(panels.count(), [&](int panel, int thread) {
+    std::vector<float> scratch(packing.pool.threads() * each);
+    packing.pool.run(panels.count(), [&](int panel, int thread) {
       float* taps = scratch.data() + thread * each;
       for (int lane = 0; lane < panels.width(panel); lane += kLanes) {
         const int first = panels.first(panel) + lane;

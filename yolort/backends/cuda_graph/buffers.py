@@ -13,7 +13,7 @@ from yolort import _C
 from yolort.backends.cuda_graph.stream import CudaStream
 from yolort.core.frame import Frame
 from yolort.core.plan import PlanInfo
-from yolort.core.postprocess import Results, control_widths
+from yolort.core.postprocess import control_widths, result_layout
 
 _ALIGNMENT = 256  # of every tensor that TensorRT is given
 _MOST_BYTES_AN_ELEMENT = 4  # one channel of a four-channel image
@@ -47,7 +47,7 @@ def controls_for(stream: CudaStream, info: PlanInfo, batch: int) -> Arena:
 
 
 def results_for(stream: CudaStream, info: PlanInfo, batch: int) -> Arena:
-    layout = Results.layout(info.max_det)
+    layout = result_layout(info.max_det, info.nms_indices or not info.plugins)
     return Arena(stream, **{name: (getattr(torch, dtype), (batch, *shape)) for name, (dtype, shape) in layout.items()})
 
 

@@ -19,29 +19,29 @@ from yolort.core.cuda_threads import capture_lock
 from yolort.core.detections import Detections
 from yolort.core.driver import Gpu
 from yolort.core.frame import Frame
+from yolort.core.heads import HeadTensors, tensors_of
 from yolort.core.interfaces import Stopwatch, Trace
 from yolort.core.plan import Plan, PlanInfo
-from yolort.core.postprocess import Postprocess, Results, Thresholds, decoded_boxes
+from yolort.core.postprocess import Boxes, Postprocess, Thresholds, decoded_boxes
 from yolort.core.settings import Settings
 from yolort.ops.device import KernelDevice
-from yolort.ops.nms import Boxes
 
 LANES = 2  # one stages and uploads its frames while the other computes
 _NO_KERNEL = "CUDA: no kernel image", "CUDA: the provided PTX"  # from csrc/cuda/launch.cuh
 
 
-class Step(NamedTuple):
+class BoundStep(NamedTuple):
     """A network, bound to the buffers of one batch size."""
 
-    run: Callable[[], Sequence[Tensor]]  # queues the work and returns the heads
+    run: Callable[[], Sequence[HeadTensors[Tensor]]]  # queues the work and returns the heads
     can_capture: Callable[[], bool] = lambda: True  # asked after a first run
 
 
-class Network(Protocol):
+class DeviceNetwork(Protocol):
     executor: str
     interleaved: bool  # whether it wants its input channels-last, padded to 8 channels
 
-    def bind(self, stream: CudaStream, tensors: Mapping[str, Tensor]) -> Step:
+    def bind(self, stream: CudaStream, tensors: Mapping[str, Tensor]) -> BoundStep:
         """`tensors` has "images", the controls and the results."""
 
     def warmed(self) -> None:
@@ -51,7 +51,7 @@ class Network(Protocol):
 class _Slot:
     """The buffers and the graph of one batch size. It is in no reference cycle, so it is freed with its engine."""
 
-    def __init__(self, stream: CudaStream, network: Network, info: PlanInfo, batch: int) -> None:
+    def __init__(self, stream: CudaStream, network: DeviceNetwork, info: PlanInfo, batch: int) -> None:
         spec, device = info.spec, stream.device
         self.batch, self._stream, self._info = batch, stream, info
         self._preprocessing = spec.preprocessing.fields(spec.resize)
@@ -87,10 +87,12 @@ class _Slot:
         self.heads = self._step.run()
 
     def _postprocess(self) -> None:
-        controls, results = self.controls.device, Results(**self.results.device)
+        controls = self.controls.device
         thresholds = Thresholds(controls["settings"], controls["class_conf"])
         with self._stream.device.kernels() as kernels:
-            self._postprocessing.run(kernels, self.heads, thresholds, controls["geometry"], results)
+            self._postprocessing.run(
+                kernels, self.heads, thresholds, controls["geometry"], Boxes.of(self.results.device)
+            )
 
     def _run(self) -> None:
         for stage in self.stages.values():
@@ -107,7 +109,7 @@ class _Slot:
         self.controls.upload()
 
     def found(self, count: int) -> list[Detections]:
-        return [Results(**self.results.host).detections(image, self._info.spec) for image in range(count)]
+        return [Boxes.of(self.results.host).detections(image, self._info.spec) for image in range(count)]
 
     def decoded(self, image: int) -> np.ndarray | None:
         if self._info.plugins:
@@ -120,7 +122,7 @@ class _Slot:
 class _Lane:
     """A stream with its staging memory and its slots. It serves one call at a time."""
 
-    def __init__(self, stream: CudaStream, network: Network, info: PlanInfo) -> None:
+    def __init__(self, stream: CudaStream, network: DeviceNetwork, info: PlanInfo) -> None:
         sizes = {min(2**power, info.batch) for power in range(info.batch.bit_length() + 1)}
         self.stream = stream
         with stream.active():
@@ -154,7 +156,9 @@ class _Lane:
 
 
 class GpuEngine:
-    def __init__(self, info: PlanInfo, network: Network, streams: Sequence[CudaStream], gpu: Gpu) -> None:
+    stride = 0
+
+    def __init__(self, info: PlanInfo, network: DeviceNetwork, streams: Sequence[CudaStream], gpu: Gpu) -> None:
         self.gpu: Gpu | None = gpu
         self.executor, self.max_det = network.executor, info.max_det
         self.lanes, self.precision, self.batch = len(streams), info.precision, info.batch
@@ -216,10 +220,12 @@ class GpuEngine:
                 results = lane.start(batch, settings, to_host=False).results.device
                 # The copies are made on the caller's stream, whose memory they are; the lane then waits for them.
                 lane.stream.lead_caller()
-                rows = [results[name][: len(batch), : settings.max_det] for name in ("boxes", "scores", "classes")]
-                parts.append([tensor.clone() for tensor in (*rows, results["counts"][: len(batch), 0])])
+                rows = slice(len(batch)), slice(settings.max_det)  # counts has one column, which this keeps
+                parts.append({name: tensor[rows].clone() for name, tensor in results.items()})
                 lane.stream.follow_caller(lane.stream.device.torch_device)
-        return Boxes(*(torch.cat(column) if len(column) > 1 else column[0] for column in zip(*parts, strict=True)))
+        return Boxes.of(
+            {name: torch.cat([part[name] for part in parts]) for name in parts[0]} if parts[1:] else parts[0]
+        )
 
     def trace(self, frames: Sequence[Frame], settings: Settings) -> list[Trace]:
         traces = []
@@ -227,9 +233,8 @@ class GpuEngine:
             with self._lane() as lane:
                 slot = lane.start(batch, settings)
                 lane.finish()
-                images, *heads = (
-                    t.to("cpu", torch.float32, copy=True).numpy() for t in (slot.images[:, :3], *slot.heads)
-                )
+                images = _on_host(slot.images[:, :3])
+                heads = [np.concatenate(list(map(_on_host, tensors_of([head]))), axis=1) for head in slot.heads]
                 for image, found in enumerate(slot.found(len(batch))):
                     traces.append(Trace(images[image], [head[image] for head in heads], found, slot.decoded(image)))
         return traces
@@ -252,7 +257,11 @@ class GpuEngine:
             stream.wait()
 
 
-def open_gpu_engine(plan: Plan, gpu: Gpu, load: Callable[[Plan, KernelDevice], Network]) -> GpuEngine:
+def _on_host(tensor: Tensor) -> np.ndarray:
+    return tensor.to("cpu", torch.float32, copy=True).numpy()
+
+
+def open_gpu_engine(plan: Plan, gpu: Gpu, load: Callable[[Plan, KernelDevice], DeviceNetwork]) -> GpuEngine:
     try:
         streams = [CudaStream(gpu.number) for _ in range(LANES)]
         with capture_lock, streams[0].active():

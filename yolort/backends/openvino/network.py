@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from yolort.backends.openvino.conversion import to_openvino
 from yolort.backends.openvino.importing import import_openvino
 from yolort.core.heads import TAIL_INPUT
-from yolort.core.interfaces import HostNetwork, HostStep
+from yolort.core.interfaces import BoundNetwork, HostNetwork
 from yolort.core.plan import Plan
 
 _TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
@@ -67,6 +68,10 @@ def _infer(requests: list[Any]) -> None:
         request.infer(share_outputs=True)
 
 
+def at_one_size(bound: BoundNetwork) -> Callable[[tuple[int, int]], BoundNetwork]:
+    return lambda size: bound
+
+
 def open_network(
     plan: Plan, threads: int, allocate: Callable[[tuple[int, ...]], np.ndarray] | None = None
 ) -> HostNetwork:
@@ -74,18 +79,24 @@ def open_network(
     for higher throughput and higher latency.
 
     Args:
-        allocate: makes the buffers of the network's one step, where the caller wants to choose their memory.
+        allocate: makes the buffers of the network's one lane, where the caller wants to choose their memory.
     """
-    info, (width, height) = plan.info, plan.info.spec.size
+    info = plan.info
+    width, height = info.spec.size
     floats = info.precision if info.precision in native_precisions() else "fp32"
     streams = 1 if allocate else min(info.batch, threads)
     config = {"INFERENCE_PRECISION_HINT": _TYPES[floats], "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
     config |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": str(streams)} if streams > 1 else {}
     lanes = streams if allocate or threads == 1 else streams + 1  # the extra one prepares its frame while others run
     allocate = allocate or functools.partial(np.empty, dtype=np.float32)
-    steps, tensor = [], import_openvino().Tensor
+    tensor = import_openvino().Tensor
+    bound = []
     try:
-        model = core().read_model(plan.payload)
+        model = (
+            core().read_model(plan.payload)
+            if plan.payload or not plan.network
+            else to_openvino(plan.network, (width, height))
+        )
         model.reshape([1, 3, height, width])
         body, *tail = _body_and_tail(model)
         stages = [core().compile_model(body, "CPU", config)]
@@ -99,7 +110,7 @@ def open_network(
                 requests[1].set_input_tensor(index, between)
             for index, head in enumerate(heads):
                 requests[-1].set_output_tensor(index, tensor(head, shared_memory=True))
-            steps.append(HostStep(image, heads, functools.partial(_infer, requests)))
+            bound.append(BoundNetwork(image, heads, functools.partial(_infer, requests)))
     except Exception as error:  # OpenVINO's front ends raise plain Exceptions
         raise plan.cannot_run(f"OpenVINO cannot load it ({str(error).strip().splitlines()[-1]})") from error
-    return HostNetwork("OpenVINO", "int8" if info.precision == "int8" else floats, steps)
+    return HostNetwork("OpenVINO", "int8" if info.precision == "int8" else floats, list(map(at_one_size, bound)))

@@ -1,6 +1,6 @@
 """OpenVINO in a process of its own, for a fork in which it can no longer run.
 
-The two processes share the input, the heads and the plan in one block of memory, and take turns through a pipe.
+The two processes share the input and the heads in one block of memory, and take turns through a pipe.
 """
 
 import contextlib
@@ -13,14 +13,15 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from yolort.backends.openvino import network as openvino
 from yolort.common.errors import YolortError
-from yolort.core.interfaces import HostNetwork, HostStep
-from yolort.core.plan import Plan, PlanInfo
+from yolort.core.interfaces import BoundNetwork, HostNetwork
+from yolort.core.plan import Plan, read_plan
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from {} import serve; serve()"
 
@@ -70,35 +71,35 @@ class _Worker:
 
 
 def open_network(plan: Plan, threads: int) -> HostNetwork:
-    info, (width, height) = plan.info, plan.info.spec.size
-    shapes = [(1, 3, height, width), *((1, *shape) for shape in info.head_shapes)]
-    start = 4 * sum(map(math.prod, shapes))
-    with tempfile.TemporaryFile() as file:
-        file.seek(start)
-        file.write(plan.payload)
-        file.flush()
-        image, *heads = map(_allocator(mmap.mmap(file.fileno(), start)), shapes)
-        worker = _Worker(plan, file.fileno())
-        answer = worker.ask([str(plan.path), info.to_json(), threads, file.fileno(), start])
-        file.truncate(start)
+    width, height = plan.info.spec.size
+    shapes = [(1, 3, height, width), *((1, *shape) for shape in plan.info.head_shapes)]
+    with tempfile.TemporaryFile() as buffers, tempfile.NamedTemporaryFile() as copy:
+        copy.writelines(plan.file_parts())
+        copy.flush()
+        buffers.truncate(4 * sum(map(math.prod, shapes)))
+        image, *heads = map(_allocator(mmap.mmap(buffers.fileno(), 0)), shapes)
+        worker = _Worker(plan, buffers.fileno())
+        answer = worker.ask([str(plan.path), copy.name, threads, buffers.fileno()])
     if "error" in answer:
         raise YolortError(answer["error"])
-    return HostNetwork("OpenVINO", answer["precision"], [HostStep(image, heads, worker.ask)])
+    return HostNetwork(
+        "OpenVINO", answer["precision"], [openvino.at_one_size(BoundNetwork(image, [*heads], worker.ask))]
+    )
 
 
 def serve() -> None:
     """The other process. It ends when its standard input does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    path, info, threads, descriptor, start = json.loads(input())
-    memory = mmap.mmap(descriptor, 0)
-    plan = Plan(Path(path), PlanInfo.from_json(info), memory[start:])
+    path, copy, threads, descriptor = json.loads(input())
     try:
-        network = openvino.open_network(plan, threads, _allocator(memory))
+        plan = replace(read_plan(copy), path=Path(path))
+        network = openvino.open_network(plan, threads, _allocator(mmap.mmap(descriptor, 0)))
     except YolortError as error:
         print(json.dumps({"error": str(error)}), flush=True)
         return
+    bound = network.lanes[0](plan.info.spec.size)
     del plan
     print(json.dumps({"precision": network.precision}), flush=True)
     for _ in sys.stdin:
-        network.steps[0].run()
+        bound.run()
         print("{}", flush=True)

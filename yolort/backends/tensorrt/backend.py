@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from yolort.backends.backend import Backend, built_for
 from yolort.backends.tensorrt import libraries
 from yolort.backends.tensorrt.libraries import FULL, RTX, TITLES
+from yolort.backends.tensorrt.plugin_library import why_no_plugins
 from yolort.common.console import log
 from yolort.core.devices import Device, Obstacle
 from yolort.core.driver import Gpu
 from yolort.core.installation import is_installed
 from yolort.core.interfaces import Engine
 from yolort.core.plan import Plan, PlanInfo, record_path
-from yolort.runtime.gpu.plugin_library import why_no_plugins
 
 if TYPE_CHECKING:
     import onnx
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class _Common(Backend):
     name = "tensorrt"
+    narrow_sums = ("fp16",)
     runtime: str  # the module
 
     def is_installed(self) -> bool:
@@ -45,7 +46,7 @@ class _Common(Backend):
         import torch
 
         from yolort.backends.tensorrt.builder import build_engine
-        from yolort.graph.passes import with_precision
+        from yolort.graph.precision import with_precision
 
         info = replace(info, built_for=built_for(self.runtime, libraries.library(self.runtime)[0].__version__, gpu))
         typed, info = self._with_plugins(with_precision(graph, "fp16" if info.is_half else info.precision), info)
@@ -93,7 +94,7 @@ class TensorRtBackend(_Common):
             return graph, info
         plugins.load_plugins()
         plugins.append_postprocessing(graph := copy.deepcopy(graph), info.spec, info.max_det)
-        return graph, replace(info, plugins=True)
+        return graph, replace(info, plugins=True, nms_indices=True)
 
 
 class TensorRtRtxBackend(_Common):

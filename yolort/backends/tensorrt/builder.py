@@ -9,13 +9,14 @@ from typing import Any
 
 import onnx
 
+from yolort.backends.backend import CompileError
 from yolort.backends.tensorrt.libraries import FULL, library, start
 from yolort.common.console import log, progress
 from yolort.common.errors import YolortError
 from yolort.common.files import atomic, cache_dir
 from yolort.core.cuda_threads import capture_lock
 from yolort.core.driver import Gpu
-from yolort.graph.passes import spelled_out
+from yolort.graph.precision import spelled_out
 
 
 @contextlib.contextmanager
@@ -64,7 +65,7 @@ def build_engine(model: onnx.ModelProto, runtime: str, gpu: Gpu | None, batch: i
     parser, graph = trt.OnnxParser(network, logger), spelled_out(model).SerializeToString()
     if not parser.parse(graph):
         errors = "; ".join(parser.get_error(index).desc() for index in range(min(parser.num_errors, 3)))
-        raise YolortError(f"TensorRT cannot read the network ({errors}). Use another --precision or --backend.")
+        raise CompileError(f"TensorRT cannot read the network ({errors}). Use another --precision or --backend.")
     network.name = name
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
@@ -92,7 +93,7 @@ def build_engine(model: onnx.ModelProto, runtime: str, gpu: Gpu | None, batch: i
         config.progress_monitor = _monitor(trt, bar, cancelled)
         engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise YolortError(
+        raise CompileError(
             f"TensorRT could not build the engine ({logger.explain()}). Try another --precision or --batch."
         )
     if timings and (measured := config.get_timing_cache().serialize()) is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolort.backends.cuda_graph.engine import Step
+from yolort.backends.cuda_graph.engine import BoundStep
 from yolort.backends.cuda_graph.stream import CudaStream
 from yolort.backends.tensorrt.libraries import RTX, TITLES, library, start
 from yolort.backends.tensorrt.plugins import load_plugins
@@ -109,7 +109,7 @@ class TensorRtNetwork:
         config.set_runtime_cache(self._cache)
         return config
 
-    def bind(self, stream: CudaStream, tensors: Mapping[str, Tensor]) -> Step:
+    def bind(self, stream: CudaStream, tensors: Mapping[str, Tensor]) -> BoundStep:
         loaded, device = self._loaded, stream.device.torch_device
         context = loaded.engine.create_execution_context(self._context_options)
         try:
@@ -127,7 +127,7 @@ class TensorRtNetwork:
         context.set_device_memory(self._scratch[stream].data_ptr(), len(self._scratch[stream]))
         heads = [attached[f"head{index}"] for index in range(len(self._plan.info.head_shapes))]
         bound = _Context(context, loaded, stream, heads, attached, self)
-        return Step(bound.run, bound.is_capturable) if self._is_rtx else Step(bound.run)
+        return BoundStep(bound.run, bound.is_capturable) if self._is_rtx else BoundStep(bound.run)
 
     def warmed(self) -> None:
         self._plan = replace(self._plan, payload=b"")  # the engine's bytes are no longer needed

@@ -48,9 +48,12 @@ def _resized(planes: np.ndarray, width: int, height: int, eight_bit: bool) -> np
 
 
 def preprocess(
-    frame: Frame, size: tuple[int, int], resize: Resize, preprocessing: Preprocessing = DARKNET
+    frame: Frame, size: tuple[int, int], resize: Resize, preprocessing: Preprocessing = DARKNET, stride: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The network's input, [3, height, width], and the geometry that maps boxes back. See `yolort.ops.preprocess`."""
+    """The network's input, [3, height, width], and the geometry that maps boxes back. See `yolort.ops.preprocess`.
+
+    With a `stride`, each side loses whole strides of its padding.
+    """
     (width, height), (w, h), how = size, frame.size, preprocessing
     fitted_w, fitted_h, ratio = width, height, min(width / w, height / h)
     if resize == "letterbox":
@@ -58,6 +61,9 @@ def preprocess(
         if how.rounding == "nearest":
             fitted_w, fitted_h = round(w * ratio), round(h * ratio)
         fitted_w, fitted_h = max(fitted_w, 1), max(fitted_h, 1)
+    if stride:
+        width = fitted_w + (width - fitted_w) % stride
+        height = fitted_h + (height - fitted_h) % stride
     left, top = ((width - fitted_w) // 2, (height - fitted_h) // 2) if how.placement == "centre" else (0, 0)
     levels = np.full((3, height, width), float(how.fill))
     levels[:, top : top + fitted_h, left : left + fitted_w] = _resized(_rgb(frame), fitted_w, fitted_h, how.eight_bit)

@@ -1,1 +1,1 @@
-"""Running an ONNX graph in torch, for the cuda backend and for int8 calibration."""
+"""Running an ONNX graph in torch, for graphs that do not lower and for int8 calibration."""

@@ -127,6 +127,11 @@ def _dequantise(a: Mapping[str, Any], x: Tensor, scale: Tensor, zero: Tensor | N
     return (steps * _along(a, x, scale)).to(scale.dtype)
 
 
+def _matmul(a: Mapping[str, Any], x: Tensor, y: Tensor) -> Tensor:
+    """Never in TF32, whatever torch's global switches say. No call can turn that off, but it leaves float64 alone."""
+    return (x.double() @ y.double()).float() if x.dtype == torch.float32 else x @ y
+
+
 def _plain(function: Callable[..., Any]) -> Operator:
     return lambda a, *inputs: function(*inputs)
 
@@ -152,7 +157,7 @@ OPERATORS: dict[str, Operator] = {
     "HardSwish": _plain(functional.hardswish),
     "Identity": lambda a, x: x,
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a.get("alpha", 0.01)),
-    "MatMul": _plain(torch.matmul),
+    "MatMul": _matmul,
     "MaxPool": max_pool,
     "Mish": _plain(functional.mish),
     "Mul": _plain(operator.mul),

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from yolort.graph.lowering import repeats_pixels
-
 ROUNDINGS = {
     b"round_prefer_floor": lambda position: (position - 0.5).ceil(),
     b"round_prefer_ceil": lambda position: (position + 0.5).floor(),
@@ -43,7 +41,8 @@ def _as_in_torch(a: Mapping[str, Any], factors: list[float]) -> dict[str, Any] |
         return None
     if a["mode"] == b"linear" and transform != b"asymmetric":
         return {"mode": "bilinear", "align_corners": transform == b"align_corners"}
-    return {"mode": "nearest"} if repeats_pixels(a) else None
+    repeats = (a["mode"], transform, a["nearest_mode"]) == (b"nearest", b"asymmetric", b"floor")
+    return {"mode": "nearest"} if repeats else None
 
 
 def _positions(a: Mapping[str, Any], x: Tensor, axis: int, factor: float, exact_length: float) -> Tensor:

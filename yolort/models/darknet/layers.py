@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from yolort.core.network import operations
 from yolort.models.darknet.cfg import Section
 
 LEAKY_SLOPE = 0.1
@@ -313,12 +314,9 @@ class Reorg(Layer):
 
     def recipe(self, source: Shape) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shape to view the input as, and the permutation of its axes."""
-        (channels, height, width), s = source, self.stride
-        if self.reverse:
-            return (-1, s, s, channels // s**2, height, width), (0, 3, 4, 1, 5, 2)
-        if self.section.kind == "reorg":
-            return (-1, channels // s**2, height, s, width, s), (0, 3, 5, 1, 2, 4)
-        return (-1, channels, height // s, s, width // s, s), (0, 3, 5, 1, 2, 4)
+        forward: operations.ReorgOrder = "darknet" if self.section.kind == "reorg" else "space_to_depth"
+        reorg = operations.Reorg((), "depth_to_space" if self.reverse else forward, self.stride)
+        return reorg.permutation(operations.Shape(*source))
 
     def forward(self, *inputs: Tensor) -> Tensor:
         source = Shape(*inputs[0].shape[1:])

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from yolort.common import limits
+from yolort.core.preprocessing import GREY_WEIGHTS
 from yolort.models.darknet.cfg import Section
 from yolort.models.darknet.layers import LAYERS, Layer, Logits, Output, Shape, Shortcut, Upsample, Weighted
-
-GREY_WEIGHTS = (0.299, 0.587, 0.114)  # for a cfg with channels=1, as OpenCV weighs them
 
 
 def input_size(net: Section) -> tuple[int, int]:

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from yolort.graph.passes import drop_unused, rename
+from yolort.core.preprocessing import GREY_WEIGHTS
+from yolort.graph.passes import REPEAT
 from yolort.graph.writer import INPUT, GraphWriter, batched, empty_model, head_name
 from yolort.models.darknet import layers
 from yolort.models.darknet.layers import Shape
-from yolort.models.darknet.network import GREY_WEIGHTS, Darknet
+from yolort.models.darknet.network import Darknet
 
 
 def _activate(write: GraphWriter, x: str, activation: str) -> str:
@@ -83,8 +84,7 @@ def _layer(write: GraphWriter, layer: layers.Layer, inputs: list[str], shapes: l
             return _activate(write, write.Mul(*inputs), layer.activation)
         case layers.Upsample(stride=stride, scale=factor):
             if stride > 0:
-                nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-                x = write.Resize(x, "", [1.0, 1.0, stride, stride], **nearest)
+                x = write.Resize(x, "", [1.0, 1.0, stride, stride], **REPEAT)
             else:
                 x, factor = write.AveragePool(x, kernel_shape=[-stride] * 2, strides=[-stride] * 2), factor * stride**2
             return x if factor == 1 else write.Mul(x, float(factor))
@@ -100,11 +100,6 @@ def darknet_to_onnx(network: Darknet, size: tuple[int, int]) -> onnx.ModelProto:
     names = {-1: INPUT if network.channels == 3 else write.Conv(INPUT, np.reshape(GREY_WEIGHTS, (1, 3, 1, 1)))}
     for index, (layer, sources) in enumerate(zip(network.steps, network.sources, strict=True)):
         names[index] = _layer(write, layer, [names[source] for source in sources], [shapes[s] for s in sources])
-    heads: dict[str, str] = {}
     for number, index in enumerate(network.outputs):
-        name = write.Identity(names[index]) if names[index] in (INPUT, *heads) else names[index]
-        heads[name] = head_name(number)
-        model.graph.output.append(batched(head_name(number), shapes[index]))
-    rename(model.graph, heads)
-    drop_unused(model.graph)
+        model.graph.output.append(batched(write.Identity(names[index], output=head_name(number)), shapes[index]))
     return model

@@ -1,1 +1,1 @@
-"""Importing other projects' ONNX detectors. `source.py` runs the steps in order."""
+"""Importing other projects' ONNX detectors. `importer.py` runs the steps in order."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 from onnx import NodeProto
 
 from yolort.common.console import log
@@ -12,18 +13,20 @@ from yolort.core import reference
 from yolort.core.frame import as_frame
 from yolort.core.preprocessing import Preprocessing, Resize
 from yolort.core.spec import Postprocessing
+from yolort.graph.nodes import shape_of
 from yolort.images import builtin_images
-from yolort.models.onnx.cut import Cut
+from yolort.models.onnx.canonical import Canonical
+from yolort.models.onnx.head_extraction import HeadExtraction
 from yolort.models.onnx.metadata import Metadata
-from yolort.models.onnx.nodes import attributes, is_nms, producers
-from yolort.models.onnx.original import Original
-from yolort.models.onnx.plain import Plain
+from yolort.models.onnx.nodes import attributes, is_nms
+from yolort.models.onnx.reference_interpreter import ReferenceInterpreter
 
 
 class Family(NamedTuple):
     resize: Resize
     preprocessing: Preprocessing
     postprocessing: Postprocessing
+    pads_to_stride: bool = False  # its own predictor pads a frame only to a multiple of the stride
 
 
 _LETTERBOX = Preprocessing(fill=114, rounding="nearest", one_ratio=True, eight_bit=True)
@@ -31,11 +34,11 @@ _EXACT_SIDES = replace(_LETTERBOX, one_ratio=False)  # ultralytics 8.4 maps boxe
 _CORNER = Preprocessing(fill=114, placement="corner", one_ratio=True, eight_bit=True)
 _IMAGENET = replace(_CORNER, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 FAMILIES = {
-    "ultralytics": Family("letterbox", _EXACT_SIDES, Postprocessing(0.25, 0.7, multi_label=False)),
-    "yolov5": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
-    "yolov6": Family("letterbox", _LETTERBOX, Postprocessing(0.4, 0.45, multi_label=False)),
-    "yolov7": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
-    "yolov9": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False)),
+    "ultralytics": Family("letterbox", _EXACT_SIDES, Postprocessing(0.25, 0.7, multi_label=False), True),
+    "yolov5": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False), True),
+    "yolov6": Family("letterbox", _LETTERBOX, Postprocessing(0.4, 0.45, multi_label=False), True),
+    "yolov7": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False), True),
+    "yolov9": Family("letterbox", _LETTERBOX, Postprocessing(0.25, 0.45, multi_label=False), True),
     "yolox": Family("letterbox", replace(_CORNER, color="bgr", white=255), Postprocessing(multi_label=False)),
     "yolox-legacy": Family("letterbox", _IMAGENET, Postprocessing(multi_label=False)),
     "darknet": Family("stretch", Preprocessing(eight_bit=True), Postprocessing()),
@@ -52,27 +55,32 @@ def check_family(name: str | None) -> None:
         raise YolortError(f"the family {name!r} is not known. Use one of {', '.join(FAMILIES)}.")
 
 
-def _first_convolution(plain: Plain) -> str:
-    return next(node.output[0] for node in plain.nodes if node.op_type == "Conv")
+def _first_convolution(canonical: Canonical) -> ir.Node:
+    return next(node for node in canonical.graph if node.op_type == "Conv")
 
 
-def _spread(original: Original, plain: Plain, size: tuple[int, int], family: Family) -> float:
+def _spread(interpreter: ReferenceInterpreter, canonical: Canonical, size: tuple[int, int], family: Family) -> float:
     """How much a typical channel of the first convolution varies over the built-in images."""
-    first, outputs = _first_convolution(plain), []
+    first = str(_first_convolution(canonical).outputs[0].name)
+    outputs = []
     for path in builtin_images():
         image, _ = reference.preprocess(as_frame(path), size, "stretch", family.preprocessing)
-        outputs.append(original.run([first], original.batched(image))[first][0])
+        outputs.append(interpreter.run([first], interpreter.batched(image))[first][0])
     spreads = np.std(outputs, (0, 2, 3))
     return float(np.median(spreads[spreads >= 1e-3 * spreads.max()]))  # trained networks have dead channels
 
 
 def recognise(
-    original: Original, plain: Plain, metadata: Metadata, cut: Cut | None, size: tuple[int, int]
+    interpreter: ReferenceInterpreter,
+    canonical: Canonical,
+    metadata: Metadata,
+    extraction: HeadExtraction | None,
+    size: tuple[int, int],
 ) -> tuple[str, str]:
-    """The family's name, and the evidence. `cut` is None where the tail is kept."""
-    kind = cut.heads[0].kind if cut else None
+    """The family's name, and the evidence. `extraction` is None where the file decodes its own boxes."""
+    kind = extraction.heads[0].kind if extraction else None
     if kind == "yolox":
-        spreads = {name: _spread(original, plain, size, FAMILIES[name]) for name in ("yolox", "yolox-legacy")}
+        spreads = {name: _spread(interpreter, canonical, size, FAMILIES[name]) for name in ("yolox", "yolox-legacy")}
         fitting = [name for name, spread in spreads.items() if _TRAINED_SPREAD[0] < spread < _TRAINED_SPREAD[1]]
         if len(fitting) != 1:
             raise YolortError(
@@ -82,14 +90,14 @@ def recognise(
         return fitting[0], "its heads are YOLOX's, and on sample images only this input suits its first layer"
     if metadata.is_ultralytics:
         return "ultralytics", "its metadata says so"
-    if "Darknet" in metadata.producer or set(original.outputs) == {"boxes", "confs"}:
+    if "Darknet" in metadata.producer or set(interpreter.outputs) == {"boxes", "confs"}:
         return "darknet", "it is an export of a Darknet network"
     if kind == "yolov5" and "stride" in metadata.text:
         return "yolov5", "its heads and its metadata are YOLOv5's"
     if kind == "yolov5":
         return "yolov7", "its heads are those of YOLOv7 and early YOLOv5, which take the same input"
-    if cut and cut.reading and kind == "distances":
-        if cut.reading.objectness:
+    if extraction and extraction.table_format and kind == "distances":
+        if extraction.table_format.objectness:
             return "yolov6", "its heads are anchor-free, and its objectness is always 1"
         if "stride" in metadata.text:
             return "yolov9", "its heads are anchor-free, and its metadata is that of YOLOv9's own repository"
@@ -97,14 +105,19 @@ def recognise(
     raise YolortError(f"gives boxes, but does not show how its input is resized and scaled. {_CHOICES}")
 
 
-def own_preprocessing(original: Original, plain: Plain, size: tuple[int, int], family: Family) -> Preprocessing:
+def own_preprocessing(
+    interpreter: ReferenceInterpreter, canonical: Canonical, size: tuple[int, int], family: Family
+) -> Preprocessing:
     """The family's, less what the file does itself, as YOLOv6's --with-preprocess does."""
-    source = producers(plain.nodes)[_first_convolution(plain)].input[0]
-    if family.preprocessing.white != 1 or source == plain.image or original.shapes.get(source, (0, 0))[1] != 3:
+    value = _first_convolution(canonical).inputs[0]
+    if interpreter.channels == 1:
+        return replace(family.preprocessing, color="rgb")  # the order in which the colours are mixed
+    if family.preprocessing.white != 1 or not value or value.is_graph_input() or shape_of(value)[1:2] != (3,):
         return family.preprocessing
+    source = str(value.name)
     levels = np.array([51, 102, 204], np.float32)
     image = np.broadcast_to(levels[:, None, None], (3, size[1], size[0]))
-    seen = np.median(original.run([source], original.batched(image))[source][0], (1, 2))
+    seen = np.median(interpreter.run([source], interpreter.batched(image))[source][0], (1, 2))
     for white in 1, 255:
         if white != 1 and np.allclose(seen * white, levels, 0.01):
             log.info("The file scales its own input, so it is given RGB from 0 to 255.")
@@ -115,22 +128,24 @@ def own_preprocessing(original: Original, plain: Plain, size: tuple[int, int], f
     return family.preprocessing
 
 
-def check_input_range(original: Original, plain: Plain, size: tuple[int, int], family: Family) -> None:
+def check_input_range(
+    interpreter: ReferenceInterpreter, canonical: Canonical, size: tuple[int, int], family: Family
+) -> None:
     """Other projects use the same heads with another input."""
-    if _spread(original, plain, size, family) < _STARVED_SPREAD:
+    if _spread(interpreter, canonical, size, family) < _STARVED_SPREAD:
         raise YolortError(f"its first layer hardly responds to the input that its heads suggest. {_CHOICES}")
 
 
 def own_postprocessing(
-    original: Original, metadata: Metadata, cut: Cut | None, usual: Postprocessing
+    interpreter: ReferenceInterpreter, metadata: Metadata, extraction: HeadExtraction | None, usual: Postprocessing
 ) -> Postprocessing:
     """The family's, unless the file has an NMS with thresholds of its own, or needs none."""
-    if nms := next(filter(is_nms, original.selecting), None):
-        own = replace(usual, **_thresholds(original, nms))
+    if nms := next(filter(is_nms, interpreter.selecting), None):
+        own = replace(usual, **_thresholds(interpreter, nms))
         log.info("The file's own NMS is replaced by yolort's, per class, with conf %g and iou %g.", own.conf, own.iou)
         return own
-    takes_best = any(node.op_type == "TopK" for node in original.selecting)
-    has_corners = bool(cut and cut.reading and cut.reading.corners)
+    takes_best = any(node.op_type == "TopK" for node in interpreter.selecting)
+    has_corners = bool(extraction and extraction.table_format and extraction.table_format.corners)
     stated = metadata.literal("end2end")
     if (takes_best and stated is not False) or (has_corners and stated is True):
         log.info("The model is end-to-end: it gives one box an object, so there is no NMS.")
@@ -138,12 +153,12 @@ def own_postprocessing(
     return usual
 
 
-def _thresholds(original: Original, nms: NodeProto) -> dict[str, Any]:
+def _thresholds(interpreter: ReferenceInterpreter, nms: NodeProto) -> dict[str, Any]:
     a = attributes(nms)
-    iou, conf = (original.constants.get(name) for name in [*nms.input, "", "", ""][3:5])
+    iou, conf = (interpreter.constants.get(name) for name in [*nms.input, "", "", ""][3:5])
     if conf is None or not conf.any():  # ultralytics drops low scores before the NMS
-        tests = [node for node in original.dense if node.op_type == "Greater"]
-        conf = original.constants.get(tests[-1].input[1]) if tests else conf
+        tests = [node for node in interpreter.dense if node.op_type == "Greater"]
+        conf = interpreter.constants.get(tests[-1].input[1]) if tests else conf
     found = {
         "conf": a.get("score_threshold", a.get("scoreThreshold", conf)),
         "iou": a.get("iou_threshold", a.get("iouThreshold", iou)),

@@ -1,4 +1,4 @@
-"""Reading an ONNX file that may be damaged, in half precision, or have its weights beside it."""
+"""TableFormat an ONNX file that may be damaged, in half precision, or have its weights beside it."""
 
 import graphlib
 from collections.abc import Iterator

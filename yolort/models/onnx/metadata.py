@@ -66,7 +66,8 @@ def refuse_other_tasks(model: onnx.ModelProto, metadata: Metadata) -> None:
 class Input:
     name: str
     batch: int
-    size: tuple[int, int]
+    channels: int
+    size: tuple[int, int]  # at which the file runs as it is
     is_dynamic: bool
 
 
@@ -78,22 +79,24 @@ def read_input(model: onnx.ModelProto, metadata: Metadata, size: Size | None) ->
         raise YolortError(f"has {len(inputs)} inputs ({names}). Export it with the image as its only input.")
     tensor = inputs[0].type.tensor_type
     sides = [max(side.dim_value, 0) for side in tensor.shape.dim]
-    if len(sides) != 4 or sides[1] not in (0, 3) or tensor.elem_type not in (TensorProto.FLOAT, *OTHER_FLOATS):
+    if len(sides) != 4 or tensor.elem_type not in (TensorProto.FLOAT, *OTHER_FLOATS):
         given = onnx.helper.printable_type(inputs[0].type)
         raise YolortError(f"its input is {given}. Export it to take floats, as [batch, 3, height, width].")
-    batch, _, height, width = sides
+    batch, channels, height, width = sides
+    if channels not in (0, 1, 3):
+        raise YolortError(
+            f"its input, {sides}, has {channels} channels, and a frame has 3, or 1 in grey. "
+            "Export it to take [batch, 3, height, width]."
+        )
     limits.check(batch, limits.BATCH, "its batch size", "Export it with a batch of 1.")
-    if size is not None:
-        wanted = parse_size(size)
-        if (width or wanted[0], height or wanted[1]) != wanted:
-            raise YolortError(f"was exported for {width}x{height} only. Leave out --size, or export it at that size.")
-    elif width and height:
-        wanted = parse_size((width, height))
-    else:
-        match metadata.literal("imgsz"):
-            case [int(rows), int(columns)]:
-                wanted = parse_size((width or columns, height or rows))
-            case _:
-                wanted = parse_size((width or _USUAL_SIZE[0], height or _USUAL_SIZE[1]))
-                log.warning("This file takes any size and records none, so %dx%d is used. Or pass --size.", *wanted)
-    return Input(inputs[0].name, batch or 1, wanted, not (width and height))
+    match metadata.literal("imgsz") if size is None else parse_size(size)[::-1]:
+        case [int(free_height), int(free_width)]:
+            pass
+        case _:
+            free_width, free_height = _USUAL_SIZE
+            if not (width and height):
+                log.warning(
+                    "This file takes any size and records none, so %dx%d is used. Or pass --size.", *_USUAL_SIZE
+                )
+    own_size = parse_size((width or free_width, height or free_height))
+    return Input(inputs[0].name, batch or 1, channels or 3, own_size, not (width and height))

@@ -12,16 +12,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
-from yolort.models.onnx.nodes import needed, producers
-from yolort.models.onnx.original import Original, Values
-from yolort.models.onnx.plain import Plain
+from yolort.graph.fusion import weights_of
+from yolort.graph.nodes import producer, shape_of
+from yolort.models.onnx.canonical import Canonical
+from yolort.models.onnx.reference_interpreter import ReferenceInterpreter, Values
 
 _MOST_CONVOLUTIONS = 32
 _PROBE_SPREAD = 1.5  # of the random logits: wide enough to tell the activations apart
 
 
-class Part(NamedTuple):
+class TableTensor(NamedTuple):
     """A tensor that holds some of a table's columns, as [batch, rows, columns] or transposed."""
 
     name: str
@@ -39,7 +41,7 @@ class Reach(NamedTuple):
     columns: list[int]
 
 
-class Reading(NamedTuple):
+class TableFormat(NamedTuple):
     """What a table's first columns mean."""
 
     corners: bool  # otherwise centre and size
@@ -56,13 +58,15 @@ class Reading(NamedTuple):
         return rows[:, 4:5] * rows[:, 5 : 5 + classes] if self.objectness else rows[:, 4 : 4 + classes]
 
 
-READINGS = [Reading(*choice) for choice in itertools.product((False, True), repeat=3)]
+TABLE_FORMATS = [TableFormat(*choice) for choice in itertools.product((False, True), repeat=3)]
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    original: Original
-    parts: tuple[Part, ...]
+class TailProbe:
+    """Runs the file's tail from chosen values of its last convolutions to one table."""
+
+    interpreter: ReferenceInterpreter
+    parts: tuple[TableTensor, ...]
     convolutions: list[str]
 
     @property
@@ -71,25 +75,29 @@ class Table:
 
     def read(self, given: Values) -> np.ndarray:
         """The first image's table, by the file's own tail, from values of the last convolutions."""
-        values, tables = self.original.run([part.name for part in self.parts], given), []
+        values = self.interpreter.run([part.name for part in self.parts], given)
+        tables = []
         for name, rows, columns, transposed in self.parts:
             value = values[name].reshape(-1, rows * columns)[0]
             tables.append(value.reshape(columns, rows).T if transposed else value.reshape(rows, columns))
         return np.hstack(tables)
 
     def random_logits(self, seed: int, spread: float = _PROBE_SPREAD) -> Values:
-        random, shapes = np.random.default_rng(seed), self.original.shapes
+        random, shapes = np.random.default_rng(seed), self.interpreter.shapes
         return {name: spread * random.standard_normal(shapes[name], np.float32) for name in self.convolutions}
 
     @functools.cached_property
-    def probe(self) -> tuple[Values, np.ndarray]:
+    def sample(self) -> tuple[Values, np.ndarray]:
         """Random values of the last convolutions, and the table that they give."""
-        return (given := self.random_logits(0)), self.read(given)
+        given = self.random_logits(0)
+        return given, self.read(given)
 
     @functools.cached_property
     def levels(self) -> list[list[Reach]]:
         """The convolutions of each grid, in the order of the table's rows and then of its columns."""
-        (given, rows), others, reaches = self.probe, self.random_logits(1), []
+        given, rows = self.sample
+        others = self.random_logits(1)
+        reaches = []
         for name in self.convolutions:
             changed = self.read({**given, name: others[name]}) != rows
             if changed.any():
@@ -106,29 +114,32 @@ class Table:
         return self.parts[0].rows / cells if cells else 0
 
 
-def last_convolutions(plain: Plain, names: list[str]) -> list[str]:
+def _sums_bins(convolution: ir.Node) -> bool:
+    """YOLOv8 takes the mean of a distribution with a convolution, which is part of the tail."""
+    value = convolution.inputs[0]
+    while moving := producer(value, "Reshape") or producer(value, "Transpose"):
+        value = moving.inputs[0]
+    return producer(value, "Softmax") is not None
+
+
+def last_convolutions(graph: ir.Graph, values: list[ir.Value]) -> list[ir.Value]:
     """Those that these values are computed from. There are none where the pixels also arrive by another way."""
-    made_by = producers(plain.nodes)
-
-    def sums_bins(name: str) -> bool:
-        """YOLOv8 takes the mean of a distribution with a convolution, which is part of the tail."""
-        source = made_by.get(made_by[name].input[0])
-        while source and source.op_type in ("Reshape", "Transpose"):
-            source = made_by.get(source.input[0])
-        return source is not None and source.op_type == "Softmax"
-
-    features = {
-        name: None
-        for name, node in made_by.items()
-        if node.op_type in ("Conv", "ConvTranspose") and len(plain.shapes[name]) == 4 and not sums_bins(name)
-    }
-    read = {*names, *(name for node in needed(plain.nodes, names, features) for name in node.input)}
-    return [] if plain.image in read else [name for name in features if name in read]
+    needed: set[ir.Value | None] = set(values)
+    found = []
+    for node in reversed(graph):
+        if needed.isdisjoint(node.outputs):
+            continue
+        if weights_of(node) and not _sums_bins(node):
+            found.append(node.outputs[0])
+        else:
+            needed.update(node.inputs)
+    return [] if graph.inputs[0] in needed else found[::-1]
 
 
-def _parts(plain: Plain, name: str, batch: int) -> list[Part]:
+def _parts(value: ir.Value, batch: int) -> list[TableTensor]:
     """The ways in which a tensor could be a table: the one with more rows first."""
-    shape = plain.shapes.get(name, ())
+    name = str(value.name)
+    shape = shape_of(value)
     if len(shape) == 4 and 1 in shape[1:] and 4 in shape[2:]:  # [batch, boxes, 1, 4]
         shape = (*shape[:1], *[side for side in shape[1:] if side > 1])
     if len(shape) == 2 and batch == 1:
@@ -136,23 +147,25 @@ def _parts(plain: Plain, name: str, batch: int) -> list[Part]:
     if len(shape) != 3 or shape[0] != batch:
         return []
     _, first, second = shape
-    return sorted([Part(name, first, second, False), Part(name, second, first, True)], key=lambda part: -part.rows)
+    return sorted(
+        [TableTensor(name, first, second, False), TableTensor(name, second, first, True)], key=lambda part: -part.rows
+    )
 
 
-def tables(original: Original, plain: Plain) -> Iterator[Table]:
-    """The candidates, the likeliest first. Of YOLOv9's two heads the second is the one that is used."""
-    ends = [part for name in reversed(plain.ends) for part in _parts(plain, name, original.batch)]
+def probes(interpreter: ReferenceInterpreter, canonical: Canonical) -> Iterator[TailProbe]:
+    """One for each table that the file may have, the likeliest first. Of YOLOv9's two heads the second is used."""
+    ends = [part for value in reversed(canonical.ends) for part in _parts(value, interpreter.batch)]
     whole = ends
-    if original.selecting:  # NMS and top-k take the table apart first
-        sides = {side for name in plain.ends for side in plain.shapes[name]}
-        joined = [node.output[0] for node in reversed(plain.nodes) if node.op_type == "Concat"]
-        whole = [part for name in joined for part in _parts(plain, name, original.batch) if part.rows in sides] + ends
-    choices: list[tuple[Part, ...]] = [(part,) for part in whole if part.columns > 4]
+    if interpreter.selecting:  # NMS and top-k take the table apart first
+        sides = {side for value in canonical.ends for side in shape_of(value)}
+        joined = [node.outputs[0] for node in reversed(canonical.graph) if node.op_type == "Concat"]
+        whole = [part for value in joined for part in _parts(value, interpreter.batch) if part.rows in sides] + ends
+    choices: list[tuple[TableTensor, ...]] = [(part,) for part in whole if part.columns > 4]
     for boxes, scores in itertools.permutations(ends, 2):
         if boxes.columns == 4 and boxes.rows == scores.rows and boxes.name != scores.name:
             choices.append((boxes, scores))
     for parts in dict.fromkeys(choices):
-        convolutions = last_convolutions(plain, [part.name for part in parts])
-        fewest = min((math.prod(plain.shapes[name][2:]) for name in convolutions), default=0)
+        convolutions = last_convolutions(canonical.graph, [canonical.values[part.name] for part in parts])
+        fewest = min((math.prod(shape_of(value)[2:]) for value in convolutions), default=0)
         if 0 < len(convolutions) <= _MOST_CONVOLUTIONS and 1 < fewest <= parts[0].rows:
-            yield Table(original, parts, convolutions)
+            yield TailProbe(interpreter, parts, [str(value.name) for value in convolutions])

@@ -1,5 +1,5 @@
-// The usual end of a convolution, done while its sums are still in registers: activation, residual and store. The
-// stores then drain during the next sums. epilogue.h does every other end.
+// The usual epilogue of a convolution, done while its sums are still in registers: activation, residual and store. The
+// stores then drain during the next sums. epilogue.h has the general form.
 #pragma once
 
 #include "network/kernels/activations.h"
@@ -7,30 +7,30 @@
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
 template <class Element>
-struct Destination {
-  Element* output = nullptr;  // null where there is none
+struct FusedEpilogue {
+  Element* output = nullptr;  // null where the epilogue is not fused
   int64_t pitch = 0;
   const Element* residual = nullptr;
   int64_t residual_pitch = 0;
-  Step step = {};
+  Activation activation = {};
 
   // Each of these is compiled into every microkernel, so they are few.
-  static bool has(Activation activation) {
-    return activation == Activation::kLinear || activation == Activation::kLeaky || activation == Activation::kSwish;
+  static bool has(ActivationKind kind) {
+    return kind == ActivationKind::kLinear || kind == ActivationKind::kLeaky || kind == ActivationKind::kSwish;
   }
 
-  Destination from(int64_t pixel, int channel) const {
+  FusedEpilogue from(int64_t pixel, int channel) const {
     if (!output) return {};
     return {output + pixel * pitch + channel, pitch, residual ? residual + pixel * residual_pitch + channel : nullptr,
-            residual_pitch, step};
+            residual_pitch, activation};
   }
 
   // `values` are the first channels of `kPixels` neighbouring pixels, of which the first `count` exist.
   template <int kPixels, int kVectors>
   YOLORT_ALWAYS_INLINE void finish(Vector (&values)[kPixels][kVectors], int count = kPixels) const {
-    if (step.activation == Activation::kLeaky) {
-      each(values, [slope = splat(step.slope)](Vector x) { return leaky(x, slope); });
-    } else if (step.activation == Activation::kSwish) {
+    if (activation.kind == ActivationKind::kLeaky) {
+      each(values, [slope = splat(activation.slope)](Vector x) { return leaky(x, slope); });
+    } else if (activation.kind == ActivationKind::kSwish) {
       each(values, [](Vector x) { return swish<std::is_same_v<Element, float>>(x); });
     }
     if (const Element* from = residual) {

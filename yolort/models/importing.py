@@ -11,11 +11,11 @@ from yolort.common.files import StrPath
 from yolort.common.runs import newest_checkpoint
 from yolort.core.preprocessing import Resize
 from yolort.core.spec import Size
-from yolort.graph.source import Source
+from yolort.graph.imported_model import ImportedModel
 from yolort.models.load import load_model
 from yolort.models.model import Model
 from yolort.models.names import Names
-from yolort.models.onnx.source import import_onnx
+from yolort.models.onnx.importer import import_onnx
 from yolort.models.reference import torch_reference
 from yolort.models.to_onnx import to_onnx
 
@@ -52,14 +52,14 @@ def prepare(
     return ready
 
 
-def load_source(
+def import_model(
     model: Model | StrPath | None,
     weights: StrPath | None,
     names: Names | None,
     size: Size | None,
     resize: Resize | None,
     family: str | None = None,
-) -> Source:
+) -> ImportedModel:
     if not isinstance(model, torch.nn.Module | None) and Path(model).suffix.lower() == ".onnx":
         if weights is not None:
             raise YolortError(f"{model}: an ONNX file has its own weights. Leave out --weights.")
@@ -68,4 +68,4 @@ def load_source(
         raise YolortError("--family is for an ONNX file. Other models describe their own input, so leave it out.")
     ready = prepare(model, weights, names, size, resize)
     head_shapes = ready.head_shapes()  # a network that does not fit its spec is refused before it is exported
-    return Source(to_onnx(ready), ready.spec, head_shapes, torch_reference(ready))
+    return ImportedModel(to_onnx(ready), ready.spec, head_shapes, torch_reference(ready))

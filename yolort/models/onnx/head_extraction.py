@@ -1,4 +1,4 @@
-"""Cutting a network at its last convolutions, where yolort's own decode is shown to compute what its tail does."""
+"""Ending a network at its last convolutions, where yolort's own decode is shown to compute what its tail does."""
 
 import math
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from yolort.core.heads import Head, HeadKind
 from yolort.core.reference.decode import logistic, predictions
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
-from yolort.models.onnx.original import Values
-from yolort.models.onnx.tables import READINGS, Reach, Reading, Table
+from yolort.models.onnx.probe import TABLE_FORMATS, Reach, TableFormat, TailProbe
+from yolort.models.onnx.reference_interpreter import Values
 
 CERTAIN = 20.0  # a logit whose logistic is 1 in float32
 # A tail's constants may have been stored in fp16.
@@ -30,11 +30,11 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cut:
+class HeadExtraction:
     heads: list[Head]
     pieces: list[list[Piece]]  # of each head
     classes: int
-    reading: Reading | None = None  # of the table; None where the file does not decode its boxes
+    table_format: TableFormat | None = None  # of the table; None where the file does not decode its boxes
     drops_channels: bool = False  # those of masks or keypoints
 
     def tensors(self, values: Values) -> list[np.ndarray]:
@@ -51,7 +51,7 @@ class Cut:
         spec = Spec(size, tuple(self.heads), ("",) * self.classes)
         return reference.decode(self.tensors(values), spec, Settings(0.0))
 
-    def with_objectness_as_score(self) -> "Cut":
+    def with_objectness_as_score(self) -> "HeadExtraction":
         """For anchor-based heads of one class, whose class output is never trained."""
         entries = self.heads[0].entries(1)
         pieces = [
@@ -65,18 +65,19 @@ def whole(name: str, channels: int) -> Piece:
     return Piece(name, list(range(channels)))
 
 
-def find_cut(table: Table, size: tuple[int, int], mask_channels: int) -> Cut | None:
-    """The heads that give this table, on random values and then on other random values."""
+def extract_heads(table: TailProbe, size: tuple[int, int], mask_channels: int) -> HeadExtraction | None:
+    """Fit the heads' parameters on one random probe, and validate them on a second."""
     if not 0 < len(table.levels) <= _C.MAX_HEADS or table.boxes_a_cell not in range(1, _C.MAX_ANCHORS + 1):
         return None
-    (values, rows), others = table.probe, table.random_logits(2)
-    for cut in _guesses(table, size, mask_channels):
-        if gives_table(cut, values, rows, size) and gives_table(cut, others, table.read(others), size):
-            return cut
+    values, rows = table.sample
+    others = table.random_logits(2)
+    for extraction in _guesses(table, size, mask_channels):
+        if gives_table(extraction, values, rows, size) and gives_table(extraction, others, table.read(others), size):
+            return extraction
     return None
 
 
-def refuse_rotated(table: Table) -> None:
+def refuse_rotated(table: TailProbe) -> None:
     """An angle is one more channel, which moves the box's centre and also has the last column."""
     for level in table.levels:
         if len(level) > 2 and any(one.shape[0] == 1 and {0, table.columns - 1} <= set(one.columns) for one in level):
@@ -84,24 +85,25 @@ def refuse_rotated(table: Table) -> None:
 
 
 @np.errstate(all="ignore")
-def gives_table(cut: Cut, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
+def gives_table(extraction: HeadExtraction, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
     """Whether the reference decode of these values gives the boxes and scores that the file's own tail gave."""
-    if cut.reading is None:  # YOLOX's default export only applies the logistics
-        raw = np.hstack([tensor.reshape(len(tensor), -1) for tensor in cut.tensors(values)]).T
+    if extraction.table_format is None:  # YOLOX's default export only applies the logistics
+        raw = np.hstack([tensor.reshape(len(tensor), -1) for tensor in extraction.tensors(values)]).T
         raw[:, 4:] = logistic(raw[:, 4:])
         return raw.shape == rows.shape and np.allclose(raw, rows, atol=_SCORE)
-    (boxes, scores), theirs = cut.decode(values, size), cut.reading.scores(rows, cut.classes)
+    boxes, scores = extraction.decode(values, size)
+    theirs = extraction.table_format.scores(rows, extraction.classes)
     if scores.shape != theirs.shape or not np.allclose(scores, theirs, atol=_SCORE):
         return False
     allowed = _PIXELS + _SHARE_OF_SIZE * abs(boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True)
-    return not (~(abs(boxes - cut.reading.boxes(rows, size)) <= allowed) & np.isfinite(boxes)).any()
+    return not (~(abs(boxes - extraction.table_format.boxes(rows, size)) <= allowed) & np.isfinite(boxes)).any()
 
 
-def gives_rows(cut: Cut, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
+def gives_rows(extraction: HeadExtraction, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
     """Whether an end-to-end file's rows of corners, score and class are all among the decoded boxes."""
-    boxes, scores = cut.decode(values, size)
+    boxes, scores = extraction.decode(values, size)
     for *box, score, label in rows[:, :6].tolist():
-        if label not in range(cut.classes):
+        if label not in range(extraction.classes):
             return False
         same_score = abs(scores[:, int(label)] - score) <= _SCORE
         if not (abs(boxes[same_score] - box).max(1, initial=0) <= _PIXELS + _SHARE_OF_SIZE * max(size)).any():
@@ -109,37 +111,43 @@ def gives_rows(cut: Cut, values: Values, rows: np.ndarray, size: tuple[int, int]
     return True
 
 
-def _guesses(table: Table, size: tuple[int, int], mask_channels: int) -> Iterator[Cut]:
+def _guesses(table: TailProbe, size: tuple[int, int], mask_channels: int) -> Iterator[HeadExtraction]:
     levels = table.levels
     if len({tuple(reach.shape[0] for reach in level) for level in levels}) != 1:
         return
-    channels, anchors = [reach.shape[0] for reach in levels[0]], int(table.boxes_a_cell)
+    channels = [reach.shape[0] for reach in levels[0]]
+    anchors = int(table.boxes_a_cell)
 
-    def anchor_free(head: Head, count: int) -> Cut:
+    def anchor_free(head: Head, count: int) -> HeadExtraction:
         pieces = [[whole(reach.name, reach.shape[0]) for reach in level[:count]] for level in levels]
-        return Cut([head] * len(levels), pieces, channels[count - 1], drops_channels=len(channels) > count)
+        return HeadExtraction([head] * len(levels), pieces, channels[count - 1], drops_channels=len(channels) > count)
 
     if anchors == 1 and channels[:2] == [4, 1] and len(channels) == 3:
-        yield from (replace(anchor_free(Head("yolox"), 3), reading=reading) for reading in (None, *READINGS))
+        yield from (
+            replace(anchor_free(Head("yolox"), 3), table_format=table_format) for table_format in (None, *TABLE_FORMATS)
+        )
     if anchors == 1 and len(channels) > 1 and channels[0] / 4 in range(1, _C.MAX_BINS + 1):
-        cut = anchor_free(Head("distances", bins=channels[0] // 4), 2)
-        yield from (replace(cut, reading=reading) for reading in READINGS)
+        extraction = anchor_free(Head("distances", bins=channels[0] // 4), 2)
+        yield from (replace(extraction, table_format=table_format) for table_format in TABLE_FORMATS)
     entries, rest = divmod(channels[0], anchors)
     if len(channels) == 1 and not rest and (classes := entries - 5 - mask_channels) > 0:
         kept = [anchor * entries + entry for anchor in range(anchors) for entry in range(5 + classes)]
         pieces = [[Piece(level[0].name, kept)] for level in levels]
-        for reading in READINGS:
+        for table_format in TABLE_FORMATS:
             for kind in "yolov5", "yolo":
-                if heads := _fitted_heads(table, kind, anchors, reading, size):
-                    yield Cut(heads, pieces, classes, reading, mask_channels > 0)
+                if heads := _fitted_heads(table, kind, anchors, table_format, size):
+                    yield HeadExtraction(heads, pieces, classes, table_format, mask_channels > 0)
 
 
 @np.errstate(all="ignore")
-def _fitted_heads(table: Table, kind: HeadKind, anchors: int, reading: Reading, size: tuple[int, int]) -> list[Head]:
+def _fitted_heads(
+    table: TailProbe, kind: HeadKind, anchors: int, table_format: TableFormat, size: tuple[int, int]
+) -> list[Head]:
     """The anchors, and the reach of a centre beyond its cell, are constants of the tail. Here they are measured."""
-    (values, rows), heads = table.probe, []
+    values, rows = table.sample
+    heads = []
     ends = np.cumsum([anchors * math.prod(level[0].shape[1:]) for level in table.levels])
-    for level, boxes in zip(table.levels, np.split(reading.boxes(rows, size), ends[:-1]), strict=True):
+    for level, boxes in zip(table.levels, np.split(table_format.boxes(rows, size), ends[:-1]), strict=True):
         reach: Reach = level[0]
         boxes = boxes.reshape(anchors, *reach.shape[1:], 4)
         unit, doubled = (

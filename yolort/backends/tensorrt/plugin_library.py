@@ -4,8 +4,16 @@ import ctypes
 from pathlib import Path
 
 from yolort import _C
+from yolort.common.errors import YolortError
 
 LIBRARY = Path(_C.__file__).with_name("libyolort_plugins.so")
+
+
+def plugin_library() -> Path:
+    """The path of the library that holds yolort's TensorRT plugins, for `trtexec`, Triton or a program of your own."""
+    if not LIBRARY.is_file():
+        raise YolortError(f"{LIBRARY}: was not built. `yolort doctor` says how to build it.")
+    return LIBRARY
 
 
 def plugins_major() -> int | None:

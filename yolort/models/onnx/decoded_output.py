@@ -5,39 +5,43 @@ from dataclasses import dataclass
 import numpy as np
 
 from yolort.common.errors import YolortError
-from yolort.models.onnx.original import Values
-from yolort.models.onnx.tables import Reading, Table
+from yolort.models.onnx.probe import TableFormat, TailProbe
+from yolort.models.onnx.reference_interpreter import Values
 
 
 @dataclass(frozen=True)
-class Kept:
-    table: Table
-    reading: Reading
+class DecodedOutput:
+    table: TailProbe
+    table_format: TableFormat
     classes: int
 
     def tensors(self, values: Values, size: tuple[int, int]) -> list[np.ndarray]:
         """The one "boxes" head, from values of the last convolutions."""
         rows = self.table.read(values)
-        if not self.reading.objectness:
+        if not self.table_format.objectness:
             rows = np.insert(rows, 4, 1, axis=1)
-        return [np.hstack([self.reading.boxes(rows, size), rows[:, 4 : 5 + self.classes]]).T[:, None]]
+        return [np.hstack([self.table_format.boxes(rows, size), rows[:, 4 : 5 + self.classes]]).T[:, None]]
 
 
-def find_kept(table: Table, size: tuple[int, int], classes: int | None, extra_columns: int) -> Kept | None:
+def find_decoded_output(
+    table: TailProbe, size: tuple[int, int], classes: int | None, extra_columns: int
+) -> DecodedOutput | None:
     """`classes` is the number of names, if there are any. `extra_columns` are those of masks or keypoints."""
-    scores = table.probe[1][:, 4 : table.columns - extra_columns]
+    scores = table.sample[1][:, 4 : table.columns - extra_columns]
     if not scores.size or not ((scores >= 0) & (scores <= 1)).all() or not table.levels:
         return None
-    readings = [Reading(corners, normalised, False) for corners in (False, True) for normalised in (False, True)]
+    formats = [TableFormat(corners, normalised, False) for corners in (False, True) for normalised in (False, True)]
     at_rest = table.read(table.random_logits(0, spread=0))
-    readings = [reading for reading in readings if _lie_on_a_grid(reading.boxes(at_rest, size), table, size)]
-    if len(readings) != 1:
+    formats = [
+        table_format for table_format in formats if _lie_on_a_grid(table_format.boxes(at_rest, size), table, size)
+    ]
+    if len(formats) != 1:
         return None
     objectness = _has_objectness(table, scores.shape[1], classes)
-    return Kept(table, readings[0]._replace(objectness=objectness), scores.shape[1] - objectness)
+    return DecodedOutput(table, formats[0]._replace(objectness=objectness), scores.shape[1] - objectness)
 
 
-def _lie_on_a_grid(boxes: np.ndarray, table: Table, size: tuple[int, int]) -> bool:
+def _lie_on_a_grid(boxes: np.ndarray, table: TailProbe, size: tuple[int, int]) -> bool:
     """With all logits at zero, each box lies at its own cell, and cells run from left to right first."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2 / size
     cell = max(1 / min(level[0].shape[1:]) for level in table.levels)
@@ -50,7 +54,7 @@ def _lie_on_a_grid(boxes: np.ndarray, table: Table, size: tuple[int, int]) -> bo
     )
 
 
-def _has_objectness(table: Table, columns: int, classes: int | None) -> bool:
+def _has_objectness(table: TailProbe, columns: int, classes: int | None) -> bool:
     """Whether the first of the `columns` after the box is objectness, or a class like the rest."""
     if len(table.parts) == 2 or columns == 1:
         return False

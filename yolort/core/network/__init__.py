@@ -1,0 +1,1 @@
+"""The one form of a network that yolort's own executors run. It needs only NumPy, so a serving install opens it."""

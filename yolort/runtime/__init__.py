@@ -1,1 +1,0 @@
-"""Holds only `gpu.plugin_library`, whose import path deployment scripts use."""

@@ -1,1 +1,0 @@
-"""Where the TensorRT plugin library is."""
