@@ -13,7 +13,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from yolort.common.errors import YolortError
-from yolort.images import builtin_images, holds_image, image_size, images_in, read_rgb, to_rgb, to_uint8
+from yolort.core.frame import Frame, FrameReader, as_frame
+from yolort.images import builtin_images, holds_image, image_size, images_in, read_rgb, to_rgb
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -34,9 +35,9 @@ STORED = {
 }
 
 
-def assert_reads_as(path, wanted, mean_error=0):
+def assert_reads_as(path, wanted, mean_error=0, bits=None):
     wanted = wanted if wanted.ndim == 3 else np.dstack([wanted] * 3)
-    found = read_rgb(path)
+    found = read_rgb(path, bits)
     assert (found.shape, found.dtype, image_size(path)) == (wanted.shape, np.uint8, wanted.shape[1::-1])
     assert np.abs(found.astype(int) - wanted).mean() <= mean_error
     assert holds_image(path)
@@ -144,9 +145,41 @@ DEEP_FORMATS = {
 @pytest.mark.parametrize("kind", DEEP_FORMATS)
 def test_any_depth_in_16_bit_pixels(tmp_path, kind, pixels, bits):
     (path := tmp_path / "picture").write_bytes(DEEP_FORMATS[kind](deepened(pixels, bits)))
-    assert_reads_as(path, pixels)
+    assert_reads_as(path, pixels, bits=bits)
     with Image.open(path) as image:
-        assert np.array_equal(to_rgb(image), read_rgb(path))
+        assert np.array_equal(to_rgb(image, bits), read_rgb(path, bits))
+    if bits == 16:
+        assert_reads_as(path, pixels)
+    else:
+        with pytest.raises(YolortError, match=r"picture: .* bits= or --bits"):
+            read_rgb(path)
+
+
+def test_a_hot_pixel_does_not_change_the_depth(tmp_path):
+    samples = deepened(PHOTO[..., 0], 10)
+    samples[0, 0] = 65535
+    path = save(tmp_path / "hot.png", samples)
+    assert_reads_as(path, PHOTO[..., 0], mean_error=0.02, bits=10)
+    for image in path, samples:
+        with pytest.raises(YolortError, match="bits="):
+            as_frame(image)
+
+
+def test_the_first_frame_settles_the_depth_of_a_source():
+    bright = deepened(RGB, 16)
+    dark = bright >> 4
+    read = FrameReader()
+    assert np.array_equal(read(bright).bgr(), RGB)
+    assert np.array_equal(read(dark).bgr(), RGB >> 4)
+    assert np.array_equal(FrameReader(bits=12)(dark).bgr(), RGB)
+    with pytest.raises(YolortError, match="bits="):
+        FrameReader()(dark)
+
+
+@pytest.mark.parametrize("bits", [0, 7, 17, 12.5, "12"])
+def test_an_impossible_depth_is_refused(bits):
+    with pytest.raises(YolortError, match="from 8 to 16"):
+        as_frame(deepened(RGB, 12), bits=bits)
 
 
 @pytest.mark.parametrize("pixels", [GREY // 8, RGB // 8], ids=["grey", "colour"])
@@ -163,25 +196,77 @@ def test_any_depth_in_16_bit_pixels(tmp_path, kind, pixels, bits):
 def test_a_dark_picture_of_a_stated_depth_stays_dark(tmp_path, encode, pixels):
     (path := tmp_path / "picture").write_bytes(encode(pixels.astype(np.uint16) << 4))
     assert_reads_as(path, pixels)
+    assert_reads_as(path, pixels, bits=10)
 
 
 def test_other_kinds_of_deep_pixels(tmp_path):
     (path := tmp_path / "picture").write_bytes(tiff(4095 - deepened(GREY, 12), tags={262: [0]}))
-    assert_reads_as(path, GREY)
+    assert_reads_as(path, GREY, bits=12)
     path.write_bytes(jpeg2000(deepened(GREY // 8, 12), "gray12le"))
     assert_reads_as(path, GREY // 8)
     path.write_bytes(jpeg2000(deepened(RGB, 12), "gbrp12le"))
     assert_reads_as(path, RGB)
-    assert_reads_as(save(tmp_path / "32 bits.tif", GREY.astype(np.int32) << 12), GREY)
+    assert_reads_as(save(tmp_path / "32 bits.tif", GREY.astype(np.int32) << 8), GREY)
+    with pytest.raises(YolortError, match="exceed 16 bits"):
+        read_rgb(save(tmp_path / "32 bits.tif", GREY.astype(np.int32) << 12))
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 def test_arrays_of_any_depth(bits):
     samples = deepened(RGB, bits)
-    assert np.array_equal(to_uint8(samples), RGB)
-    assert np.array_equal(to_uint8(with_alpha(samples)), np.dstack([RGB, np.full_like(GREY, 255)]))
-    assert np.array_equal(to_uint8(with_alpha(samples).transpose(2, 0, 1))[:3], RGB.transpose(2, 0, 1))
-    assert np.array_equal(to_rgb(Image.fromarray(samples[..., 0]))[..., 1], GREY)
+    for array in samples, with_alpha(samples), with_alpha(samples).transpose(2, 0, 1):
+        assert np.array_equal(as_frame(array, "bgr", bits).bgr(), RGB)
+    assert np.array_equal(to_rgb(Image.fromarray(samples[..., 0]), bits)[..., 1], GREY)
+    planes = samples[:18, :30, 0], samples[:9, :15, 1], samples[:9, :15, 2]
+    assert np.array_equal(Frame.i420(*planes, bits=bits).arrays[2], RGB[:9, :15, 2])
+
+
+def write_transparent(path, kind):
+    """Black, of which the left half is transparent."""
+    alpha = np.zeros((4, 6), np.uint8)
+    alpha[:, 3:] = 255
+    black = np.zeros((4, 6, 3), np.uint8)
+    deep = np.dstack([black, alpha]).astype(np.uint16) * 257
+    if kind in ("RGBA", "LA"):
+        Image.fromarray(np.dstack([black, alpha])).convert(kind).save(path, lossless=True)
+    elif kind in ("P", "L", "RGB"):
+        keyed = Image.fromarray((alpha == 0).astype(np.uint8)).convert(kind)
+        keyed.save(path, transparency=(1, 1, 1) if kind == "RGB" else 1)
+    elif kind == "16-bit key":
+        path.write_bytes(png(alpha == 0, png_chunk(b"tRNS", b"\0\1")))
+    elif path.suffix == ".png":
+        path.write_bytes(png(deep if kind == "16-bit" else deep[..., 2:]))
+    else:
+        path.write_bytes(tiff(deep, tags={338: [1 if kind == "premultiplied" else 2]}))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "kind"),
+    [(".png", kind) for kind in ("RGBA", "LA", "P", "L", "RGB", "16-bit", "16-bit grey", "16-bit key")]
+    + [(".tif", kind) for kind in ("RGBA", "16-bit", "premultiplied")]
+    + [(".webp", "RGBA"), (".jp2", "RGBA"), (".gif", "P")],
+)
+def test_transparency_is_seen_on_white(tmp_path, suffix, kind):
+    path = tmp_path / f"ink{suffix}"
+    write_transparent(path, kind)
+    wanted = np.zeros((4, 6), np.uint8)
+    wanted[:, :3] = 255
+    assert_reads_as(path, wanted, bits=16)
+    with Image.open(path) as image:
+        assert np.array_equal(to_rgb(image, 16)[..., 0], wanted)
+
+
+def test_half_transparent_pixels_are_blended(tmp_path):
+    Image.new("RGBA", (2, 2), (0, 100, 255, 128)).save(tmp_path / "a.png")
+    assert read_rgb(tmp_path / "a.png")[0, 0].tolist() == [127, 177, 255]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp"])
+def test_a_cut_file_opened_by_pillow_is_refused_by_name(tmp_path, suffix):
+    path = save(tmp_path / f"cut{suffix}", PHOTO)
+    path.write_bytes(path.read_bytes()[:2000])
+    with Image.open(path) as image, pytest.raises(YolortError, match=rf"cut\{suffix}: .*truncated"):
+        as_frame(image)
 
 
 @pytest.mark.parametrize("orientation", STORED)
@@ -201,7 +286,7 @@ def test_exif_turns_a_picture_once(tmp_path, suffix, orientation):
 )
 def test_exif_turns_a_deep_picture(tmp_path, encode):
     (path := tmp_path / "picture").write_bytes(encode(np.rot90(deepened(RGB, 12))))
-    assert_reads_as(path, RGB)
+    assert_reads_as(path, RGB, bits=12)
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])

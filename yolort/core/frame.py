@@ -24,7 +24,8 @@ _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 class Frame:
     """A uint8 image, as NumPy arrays in host memory or torch tensors on a GPU, with any strides.
 
-    Make one with `Frame.nv12` or `Frame.i420` to pass a decoder's output without converting it.
+    Make one with `Frame.nv12` or `Frame.i420` to pass a decoder's output without converting it. Their `bits` is the
+    depth of uint16 planes.
     """
 
     layout: Literal["bgr", "rgb", "nv12", "i420"]
@@ -39,15 +40,19 @@ class Frame:
         object.__setattr__(self, "native", (self.layout, self.arrays, LUMA_WEIGHTS[self.matrix], self.full_range))
 
     @classmethod
-    def nv12(cls, y: Any, uv: Any, matrix: Matrix = "bt601", full_range: bool = False) -> "Frame":
+    def nv12(
+        cls, y: Any, uv: Any, matrix: Matrix = "bt601", full_range: bool = False, bits: int | None = None
+    ) -> "Frame":
         """From a luma plane, and chroma as [height / 2, width / 2, 2] or [height / 2, width]."""
-        y, uv = _as_planes(y, uv)
+        y, uv = _as_planes((y, uv), bits)
         return cls("nv12", (y, uv.reshape(len(uv), -1, 2) if uv.ndim == 2 else uv), matrix, full_range)
 
     @classmethod
-    def i420(cls, y: Any, u: Any, v: Any, matrix: Matrix = "bt601", full_range: bool = False) -> "Frame":
+    def i420(
+        cls, y: Any, u: Any, v: Any, matrix: Matrix = "bt601", full_range: bool = False, bits: int | None = None
+    ) -> "Frame":
         """From a luma plane, and two chroma planes of half its height and width."""
-        return cls("i420", _as_planes(y, u, v), matrix, full_range)
+        return cls("i420", _as_planes((y, u, v), bits), matrix, full_range)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -71,11 +76,12 @@ def is_encoded(image: Any) -> bool:
     return isinstance(image, str | os.PathLike) or hasattr(image, "getexif")
 
 
-def as_frame(image: Any, color: Color | None = None) -> Frame:
+def as_frame(image: Any, color: Color | None = None, bits: int | None = None) -> Frame:
     """A path, PIL image, array or tensor as a `Frame`.
 
-    Height x width x channels is BGR and channels x height x width is RGB, unless `color` says otherwise. Paths and
-    PIL images know their own colours. Alpha is dropped, and uint16 is scaled as `images.to_uint8` says.
+    Height x width x channels is BGR and channels x height x width is RGB, unless `color` says otherwise. An array's
+    fourth channel is ignored. Paths and PIL images know their own colours. `bits` is the depth of 16-bit samples,
+    where no file states it.
     """
     if isinstance(image, Frame):
         return image
@@ -84,38 +90,62 @@ def as_frame(image: Any, color: Color | None = None) -> Frame:
     if is_encoded(image):
         from yolort import images
 
-        return Frame("rgb", (images.to_rgb(image) if hasattr(image, "getexif") else images.read_rgb(image),))
+        read = images.to_rgb if hasattr(image, "getexif") else images.read_rgb
+        return Frame("rgb", (read(image, bits),))
     array = _as_array(image)
     shape = tuple(array.shape)
     if array.ndim == 2:
         array = array[:, :, None]
     elif array.ndim == 3 and shape[0] in (1, 3, 4) and shape[2] not in (1, 3, 4):
-        array, color = array.swapaxes(0, 1).swapaxes(1, 2), color or "rgb"
+        array = array.swapaxes(0, 1).swapaxes(1, 2)
+        color = color or "rgb"
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or 0 in shape:
         raise YolortError(f"a frame has the shape {shape}. Pass height x width x 3, 3 x height x width, or grey.")
     limits.check(array.shape[0] * array.shape[1], limits.IMAGE_PIXELS, "a frame's number of pixels", "Scale it down.")
+    if _is_16_bit(array):
+        from yolort.images import to_uint8
+
+        array = to_uint8(array[:, :, :3], bits)
     return Frame(color or "bgr", (array,))
 
 
-def _as_planes(*planes: Any) -> tuple[Any, ...]:
-    """16-bit planes are scaled together, so that they get one depth."""
-    if not all(isinstance(plane, np.ndarray) and plane.dtype == np.uint16 for plane in planes):
-        return tuple(map(_as_array, planes))
-    joined = _as_array(np.concatenate([plane.ravel() for plane in planes]))
-    parts = np.split(joined, np.cumsum([plane.size for plane in planes[:-1]]))
-    return tuple(part.reshape(plane.shape) for part, plane in zip(parts, planes, strict=True))
+@dataclass
+class FrameReader:
+    """`as_frame` for the frames of one source. The first frame settles the depth, so a dark one later is accepted."""
+
+    color: Color | None = None
+    bits: int | None = None
+
+    def __call__(self, image: Any) -> Frame:
+        frame = as_frame(image, self.color, self.bits)
+        self.bits = self.bits or 16  # without `bits`, a frame is read at 16 or refused
+        return frame
+
+
+def _as_planes(planes: Sequence[Any], bits: int | None) -> tuple[Any, ...]:
+    """A decoder's planes in uint8. 16-bit planes are scaled together, so that they get one depth."""
+    arrays = tuple(map(_as_array, planes))
+    if not any(map(_is_16_bit, arrays)):
+        return arrays
+    if not all(map(_is_16_bit, arrays)):
+        raise YolortError("a frame has both 8-bit and 16-bit planes. Pass planes of one type.")
+    from yolort.images import to_uint8
+
+    joined = to_uint8(np.concatenate([array.ravel() for array in arrays]), bits)
+    parts = np.split(joined, np.cumsum([array.size for array in arrays[:-1]]))
+    return tuple(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
+
+
+def _is_16_bit(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == np.uint16
 
 
 def _as_array(source: Any) -> Any:
-    """A uint8 NumPy array, or a CUDA tensor that is ready on torch's current stream."""
+    """A uint8 or uint16 NumPy array, or a uint8 CUDA tensor that is ready on torch's current stream."""
     if not isinstance(source, np.ndarray):
         source = _from_foreign(source)
-    if isinstance(source, np.ndarray) and source.dtype == np.uint8:
+    if isinstance(source, np.ndarray) and source.dtype in (np.uint8, np.uint16):
         return source
-    if isinstance(source, np.ndarray) and source.dtype == np.uint16:
-        from yolort.images import to_uint8
-
-        return to_uint8(source)
     if str(source.dtype) != "torch.uint8":
         raise YolortError(f"a frame holds {source.dtype} values. Pass uint8 pixels from 0 to 255.")
     return source

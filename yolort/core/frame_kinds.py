@@ -18,7 +18,7 @@ def like(original: Any, frame: Frame, bgr: np.ndarray) -> Any:
     if is_encoded(original):
         return Image.fromarray(pixels)
     shape = tuple(getattr(original, "shape", ()))
-    if len(shape) == 3 and shape != tuple(frame.arrays[0].shape):  # its channels come first
+    if len(shape) == 3 and shape[:2] != tuple(frame.arrays[0].shape[:2]):  # its channels come first
         pixels = pixels.transpose(2, 0, 1)
     pixels = pixels.copy()
     if hasattr(original, "is_cuda"):

@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
         multi_label: report every class of a box that passes, as Darknet does (True), or only its best.
         diou_beta: 0 for plain IoU, or DIoU's exponent. By default what the model's cfg asks for.
         color: "rgb" or "bgr", where an array is not in its usual order.
+        bits: the depth, from 8 to 16, of 16-bit images that state none, as from a 12-bit camera.
         tree_conf: with a class tree, name the most specific class whose probability is above this (0.5).
         subset: with a class tree, score just these classes instead: names, ids, or a Darknet .map file.
         tile: also run overlapping tiles of the frame, to find objects that shrinking it would lose (False).
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     multi_label: bool
     diou_beta: float | None
     color: Color | None
+    bits: int | None
     tree_conf: float
     subset: Iterable[ClassKey] | StrPath | None
     tile: bool
@@ -54,6 +56,10 @@ def settle(options: Options) -> Options:
     """Checked, and with the class lists read once, so that they can be used again and pickled."""
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"{min(unknown)!r} is not an option. These are: {', '.join(Options.__annotations__)}.")
+    if "bits" in options:
+        from yolort.images.bit_depth import check_bits
+
+        check_bits(options["bits"])
     settled = options.copy()
     if (classes := options.get("classes")) is not None:
         settled["classes"] = (

@@ -14,7 +14,7 @@ from yolort.common.extras import MissingPackageError
 from yolort.common.files import StrPath, atomic, files_under, reading
 from yolort.images.bit_depth import to_8_bits
 from yolort.images.bit_depth import to_uint8 as to_uint8
-from yolort.images.formats import DECODING_ERRORS, open_image, orientation, upright_rgb, upright_size
+from yolort.images.formats import DECODING_ERRORS, on_white, open_image, orientation, upright, upright_size
 
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .bmp .tif .tiff .webp .avif .heic .heif .hif .jp2 .j2k .jpf .jpx .gif "
@@ -61,21 +61,27 @@ def images_in(folder: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
+def _decoding(name: StrPath) -> Iterator[None]:
+    """Turn a decoder's failure into a message for the user."""
+    try:
+        yield
+    except YolortError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise YolortError(f"{name}: has over the limit of {limits.IMAGE_PIXELS:,} pixels. {_REMEDY}") from error
+    except DECODING_ERRORS as error:
+        cause = str(error).strip()
+        raise YolortError(f"{name}: not a readable image ({cause}). Replace it or leave it out.") from error
+
+
+@contextlib.contextmanager
 def _opened(path: StrPath) -> Iterator[Image.Image]:
-    with reading(path), Path(path).open("rb") as file:
-        try:
-            image = open_image(file if file.seekable() else io.BytesIO(file.read()))
-            limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
-            if image.mode == "F":
-                raise YolortError(f"{path}: {_FLOATING_POINT}")
-            yield image
-        except YolortError:
-            raise
-        except Image.DecompressionBombError as error:
-            raise YolortError(f"{path}: has over the limit of {limits.IMAGE_PIXELS:,} pixels. {_REMEDY}") from error
-        except DECODING_ERRORS as error:
-            cause = str(error).strip()
-            raise YolortError(f"{path}: not a readable image ({cause}). Replace it or leave it out.") from error
+    with reading(path), Path(path).open("rb") as file, _decoding(path):
+        image = open_image(file if file.seekable() else io.BytesIO(file.read()))
+        limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
+        if image.mode == "F":
+            raise YolortError(f"{path}: {_FLOATING_POINT}")
+        yield image
 
 
 def image_size(path: StrPath) -> tuple[int, int]:
@@ -84,22 +90,27 @@ def image_size(path: StrPath) -> tuple[int, int]:
         return upright_size(image)
 
 
-def read_rgb(path: StrPath) -> np.ndarray:
-    """An image file as height x width x 3 uint8 RGB, turned as its EXIF says."""
+def read_rgb(path: StrPath, bits: int | None = None) -> np.ndarray:
+    """An image file as height x width x 3 uint8 RGB, turned as its EXIF says and with white behind transparency.
+
+    `bits` is the depth of a 16-bit file that states none.
+    """
     with _opened(path) as image:
         stated_size = image.size
-        rgb = to_rgb(image)
+        rgb = to_rgb(image, bits, str(path))
         if image.size != stated_size:
             raise ValueError("its pixels are not of the size that its header states")
         return rgb
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """A PIL image as height x width x 3 uint8 RGB. Alpha is dropped, as Darknet and OpenCV drop it."""
+def to_rgb(image: Image.Image, bits: int | None = None, name: str = "") -> np.ndarray:
+    """A PIL image as `read_rgb` reads a file. `name` is for error messages."""
+    name = name or getattr(image, "filename", "") or "a PIL image"
     if image.mode == "F":
-        raise YolortError(f"a PIL image's {_FLOATING_POINT}")
-    pixels = to_8_bits(image)
-    return upright_rgb(pixels, orientation(image))
+        raise YolortError(f"{name}: {_FLOATING_POINT}")
+    with _decoding(name):
+        pixels = on_white(to_8_bits(image, bits, name))
+        return np.asarray(upright(pixels, orientation(image)))
 
 
 def write_image(path: StrPath, rgb: np.ndarray) -> None:

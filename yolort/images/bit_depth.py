@@ -1,71 +1,89 @@
-"""Images of more than 8 bits a sample, brought down to 8.
+"""Images of more than 8 bits a sample, scaled down to 8.
 
-Cameras store 10 to 14 bits in 16-bit pixels, so the high byte alone would be nearly black. Pillow keeps only that
-byte of a colour image, so this module also gets the whole samples.
+Cameras store 10 to 14 bits in 16-bit samples, so the scale is the depth that the file states, or else `bits`.
 """
 
 import os
 import struct
-import sys
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base as Tag
 
+from yolort.common.errors import YolortError
 from yolort.common.extras import explaining_missing_packages
-from yolort.images.formats import load, open_image, upright_rgb
+from yolort.images.formats import load, upright
 
-_DEPTHS = (8, 10, 12, 14, 16)
-_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-
-
-def to_uint8(array: np.ndarray, stated_depth: int | None = None) -> np.ndarray:
-    """16-bit pixels as 8-bit ones, scaled from the least of 8, 10, 12, 14 and 16 bits that holds the values.
-
-    A `stated_depth` is taken instead. Values that exceed it have already been scaled up to 16 bits.
-    A fourth channel is alpha, and has no say in the depth.
-    """
-    colours = array
-    if array.ndim == 3 and array.shape[2] == 4:
-        colours = array[:, :, :3]
-    elif array.ndim == 3 and array.shape[0] == 4 and array.shape[2] not in (1, 3):
-        colours = array[:3]
-    needed = int(colours.max(initial=0)).bit_length()
-    depths = (max(stated_depth, 8), 16) if stated_depth else _DEPTHS
-    depth = next((bits for bits in depths if bits >= needed), needed)
-    return np.minimum(array >> (depth - 8), 255).astype(np.uint8)
+FULL_DEPTH = 16
+_CODECS = {"PNG": "png", "TIFF": "tiff", "JPEG2000": "jpeg2k"}
 
 
-def to_8_bits(image: Any) -> Image.Image:
-    """A PIL image, loaded, with 8 bits a sample. One that has no more than that is returned itself."""
-    if getattr(image, "tile", None) and image.fp and image.tell() == 0:  # the file is still at hand
-        reader = {"PNG": _png, "TIFF": _tiff, "PPM": _netpbm, "JPEG2000": _jpeg2000}.get(image.format)
-        if reader and (pixels := reader(image)) is not None:
-            return Image.fromarray(pixels)
-    load(image)
-    return Image.fromarray(to_uint8(_grey(image))) if _is_deep_grey(image) else image
+class DepthError(YolortError):
+    """A sound image cannot be scaled until the user gives its depth."""
 
 
-def _is_deep_grey(image: Image.Image) -> bool:
-    return image.mode.startswith("I")
+def check_bits(bits: int | None) -> None:
+    if bits is not None and (not isinstance(bits, int | np.integer) or not 8 <= bits <= FULL_DEPTH):
+        raise DepthError(f"bits is {bits!r}. Give the depth of the 16-bit samples, from 8 to 16.")
 
 
-def _grey(image: Image.Image) -> np.ndarray:
-    load(image)
-    return np.maximum(np.asarray(image), 0)
+def to_uint8(samples: np.ndarray, bits: int | None = None, name: str = "a frame") -> np.ndarray:
+    """Scale samples of `bits` bits to 8. With no `bits` the depth is 16, unless 14 bits would also hold them."""
+    check_bits(bits)
+    if bits is None and _fit(samples, 14):
+        raise DepthError(
+            f"{name}: its 16-bit samples are dark, or come from a camera of fewer bits. "
+            "Give the depth with bits= or --bits: 10, 12 or 14 for such a camera, or else 16."
+        )
+    shift = int(bits or FULL_DEPTH) - 8
+    return (samples >> shift).clip(0, 255).astype(np.uint8)
 
 
-def _png(image: Any) -> np.ndarray | None:
-    raw_mode = image.tile[0].args
-    if not raw_mode.endswith(";16B"):
-        return None
-    depth = _significant_bits(image.fp)
-    if _is_deep_grey(image):
-        return to_uint8(_grey(image), depth)
-    if raw_mode == "LA;16B":  # four bytes a pixel, of which the first two are grey
-        return to_uint8(_unpacked_as(image, "RGBA").view(">u2")[..., 0], depth)
-    return to_uint8(_both_bytes(image, raw_mode), depth)
+def _fit(samples: np.ndarray, bits: int) -> bool:
+    """Whether `bits` bits hold 99.9% of the samples. The rest may be hot pixels."""
+    return 1000 * np.count_nonzero(samples >= 2**bits) <= samples.size
+
+
+def to_8_bits(image: Any, bits: int | None, name: str) -> Image.Image:
+    """Load a PIL image with 8 bits a sample. An image that has no more than 8 is returned itself."""
+    is_unread = bool(getattr(image, "tile", None) and image.fp and image.tell() == 0)
+    stored, stated = _header_depths(image) if is_unread else (8, None)
+    is_colour = stored > 8 and image.mode in ("RGB", "RGBA", "LA")
+    if not is_colour and not image.mode.startswith("I"):
+        load(image)
+        return image
+    samples = np.atleast_3d(_colour_samples(image) if is_colour else _grey_samples(image))
+    colours = samples[..., :3] if samples.shape[2] >= 3 else samples[..., 0]
+    if stated and (not _fit(colours, stated) or (image.format == "JPEG2000" and not is_colour)):
+        stated = FULL_DEPTH  # PNG's writers, and Pillow's JPEG 2000 decoder, scale samples up from the stated depth
+    pixels = Image.fromarray(to_uint8(colours, stated or bits, name))
+    if is_colour and image.mode.endswith("A"):
+        pixels.putalpha(Image.fromarray(to_uint8(samples[..., -1], stored)))
+    elif "transparency" in image.info:  # one colour is transparent
+        pixels.putalpha(Image.fromarray((samples != image.info["transparency"]).any(axis=2)))
+    return _as_tiff_shows(pixels, image, is_colour) if image.format == "TIFF" else pixels
+
+
+def _header_depths(image: Any) -> tuple[int, int | None]:
+    """The bits that each sample takes in the file, and the depth that the file states, if any."""
+    arguments = image.tile[0].args
+    if image.format == "PNG" and arguments.endswith(";16B"):
+        return 16, _significant_bits(image.fp)
+    if image.format == "PPM" and isinstance(arguments, tuple) and arguments[-1] > 255:
+        return 16, FULL_DEPTH if arguments[-1] < 65535 else None  # decoding scales the stated maximum to 65535
+    stored = 8
+    if image.format == "JPEG2000":
+        image.fp.seek(0)
+        data = image.fp.read()
+        codestream = 0 if image.codec == "j2k" else data.index(b"jp2c\xff\x4f") + 4
+        stored = 1 + (data[codestream + 42] & 0x7F)
+    if image.format == "TIFF":
+        stored = max(image.tag_v2.get(Tag.BitsPerSample, (1,)))
+        largest = int(np.max(image.tag_v2.get(Tag.MaxSampleValue, 0)))
+        if largest in (2**depth - 1 for depth in range(8, FULL_DEPTH + 1)):
+            return stored, largest.bit_length()
+    return stored, stored if 8 < stored < FULL_DEPTH else None
 
 
 def _significant_bits(png: IO[bytes]) -> int | None:
@@ -74,76 +92,41 @@ def _significant_bits(png: IO[bytes]) -> int | None:
     while True:
         length, kind = struct.unpack(">I4s", png.read(8))
         if kind in (b"sBIT", b"IDAT"):
-            return min(png.read(1)[0], 16) if kind == b"sBIT" else None
+            return min(max(png.read(1)[0], 8), FULL_DEPTH) if kind == b"sBIT" else None
         png.seek(length + 4, os.SEEK_CUR)
 
 
-def _tiff(image: Any) -> np.ndarray | None:
-    tags, raw_mode = image.tag_v2, image.tile[0].args[0]
-    bits = max(tags.get(Tag.BitsPerSample, (1,)))
-    if bits <= 8:
-        return None
-    largest = int(np.max(tags.get(Tag.MaxSampleValue, 0)))
-    depth = bits if bits < 16 else next((depth for depth in _DEPTHS if largest == 2**depth - 1), None)
-    if _is_deep_grey(image):
-        white_is_zero = tags.get(Tag.PhotometricInterpretation) == 0
-        grey = to_uint8(_grey(image), depth)
-        return 255 - grey if white_is_zero else grey
-    if not image.mode.startswith("RGB"):
-        return None
-    if tags.get(Tag.PlanarConfiguration) == 2:  # a plane for each colour, which Pillow misreads at 16 bits
-        stored = Image.fromarray(to_uint8(_decoded_by_ffmpeg(image, "tiff"), depth))
-        return upright_rgb(stored, tags.get(Tag.Orientation, 1))
-    return to_uint8(_both_bytes(image, raw_mode.replace("RGBa", "RGBA")), depth)
+def _grey_samples(image: Image.Image) -> np.ndarray:
+    load(image)
+    samples = np.asarray(image)
+    if not _fit(samples.astype(np.int32), FULL_DEPTH):
+        raise ValueError("its samples exceed 16 bits")
+    return samples
 
 
-def _netpbm(image: Any) -> np.ndarray | None:
-    """A PGM or PPM states its largest value, and is decoded to the full 16 bits. 65535 says nothing of the camera."""
-    arguments = image.tile[0].args
-    if image.mode not in ("I", "RGB") or isinstance(arguments, str) or arguments[-1] < 256:
-        return None
-    samples = _decoded_by_ffmpeg(image, "pgm" if _is_deep_grey(image) else "ppm")
-    return to_uint8(samples, 16 if arguments[-1] < 65535 else None)
-
-
-def _jpeg2000(image: Any) -> np.ndarray | None:
-    """The codestream's header states the depth, and both decoders scale that up to 16 bits."""
-    image.fp.seek(0)
-    data = image.fp.read()
-    codestream = 0 if image.codec == "j2k" else data.index(b"jp2c\xff\x4f") + 4
-    bits = 1 + (data[codestream + 42] & 0x7F)
-    if bits <= 8:
-        return None
-    samples = _grey(image) if _is_deep_grey(image) else _decoded_by_ffmpeg(image, "jpeg2000")
-    return to_uint8(samples, 16 if bits < 16 else None)
-
-
-def _both_bytes(image: Any, raw_mode: str) -> np.ndarray:
-    """16-bit RGB. Told that the byte order is the other one, Pillow keeps the low byte in place of the high."""
-    high, low = (_unpacked_as(image, mode) for mode in (raw_mode, raw_mode[:-1] + _OTHER_BYTE_ORDER[raw_mode[-1]]))
-    return high[..., :3].astype(np.uint16) << 8 | low[..., :3]
-
-
-def _unpacked_as(image: Any, raw_mode: str) -> np.ndarray:
-    """The file decoded afresh, with its bytes taken to be laid out as Pillow's `raw_mode`."""
-    fresh: Any = open_image(image.fp)
-    fresh.tile = [
-        tile._replace(args=raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:]))
-        for tile in fresh.tile
-    ]
-    load(fresh)
-    return np.asarray(fresh)
-
-
-def _decoded_by_ffmpeg(image: Any, codec: str) -> np.ndarray:
-    with explaining_missing_packages("this kind of 16-bit image"):
-        import av
+def _colour_samples(image: Any) -> np.ndarray:
+    """Height x width x channels, at the file's full depth. Pillow would keep only the high byte."""
+    if image.format == "PPM":
+        (tile,) = image.tile
+        image.fp.seek(tile.offset)
+        data = image.fp.read()
+        values = np.frombuffer(data, ">u2", len(data) // 2) if tile.codec_name == "ppm" else np.array(data.split(), int)
+        samples = values[: 3 * image.width * image.height].reshape(image.height, image.width, 3)
+        return samples.astype(np.uint32) * 65535 // tile.args[-1]
+    with explaining_missing_packages("a 16-bit colour image"):
+        import imagecodecs
 
     image.fp.seek(0)
-    decoder: Any = av.CodecContext.create(codec, "r")
-    decoder.thread_count = 1
-    try:
-        (frame,) = decoder.decode(av.Packet(image.fp.read()))
-        return frame.to_ndarray(format="gray16le" if _is_deep_grey(image) else "rgb48le")
-    except av.FFmpegError as error:
-        raise ValueError(f"its 16-bit pixels cannot be decoded: {error.strerror}") from error
+    samples = np.asarray(imagecodecs.imread(image.fp.read(), codec=_CODECS[image.format]))
+    is_planar = image.format == "TIFF" and image.tag_v2.get(Tag.PlanarConfiguration) == 2
+    return np.moveaxis(samples, 0, 2) if is_planar else samples
+
+
+def _as_tiff_shows(pixels: Image.Image, tiff: Any, is_colour: bool) -> Image.Image:
+    """Apply the tags that Pillow applies to a TIFF of 8 bits."""
+    if not is_colour:
+        white_is_zero = tiff.tag_v2.get(Tag.PhotometricInterpretation) == 0
+        return pixels.point(range(255, -1, -1)) if white_is_zero else pixels
+    if tiff.tag_v2.get(Tag.ExtraSamples) == (1,):  # the colours are multiplied by alpha
+        pixels = Image.frombytes("RGBa", pixels.size, pixels.tobytes()).convert("RGBA")
+    return upright(pixels, tiff.tag_v2.get(Tag.Orientation, 1))

@@ -6,7 +6,6 @@ Nothing here changes Pillow's global settings, which belong to the host program.
 import struct
 from typing import IO, Any
 
-import numpy as np
 from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
@@ -78,10 +77,13 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if orientation(image) in (5, 6, 7, 8) else image.size
 
 
-def upright_rgb(image: Image.Image, turn: int) -> np.ndarray:
-    """An 8-bit image as an RGB array, turned for the EXIF orientation `turn`."""
-    if turn in _TURNS:
-        image = image.transpose(_TURNS[turn])
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+def upright(image: Image.Image, turn: int) -> Image.Image:
+    """Turn an image as the EXIF orientation `turn` says."""
+    return image.transpose(_TURNS[turn]) if turn in _TURNS else image
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    """An 8-bit image in RGB, with white behind any transparent pixels, as a viewer shows it."""
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
