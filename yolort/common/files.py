@@ -16,6 +16,8 @@ from yolort.common.scratch import Scratch, is_scratch, scratch_for
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+_TAKE_NAMES_FILES = ".cfg", ".onnx"
+_MODEL_SUFFIXES = *_TAKE_NAMES_FILES, ".weights", ".safetensors", ".pt", ".pth", ".tflite", ".engine", ".plan"
 _WRITE_REMEDIES: dict[int | None, str] = {
     errno.ENOSPC: "Free some space or choose another path.",
     errno.EDQUOT: "Free some space within your quota, or choose another path.",
@@ -62,6 +64,24 @@ def read_names(path: StrPath) -> tuple[str, ...]:
         raise YolortError(f"{path}: holds no class names. Write one name a line.")
     limits.check(len(names), limits.CLASSES, f"{path}: the number of classes", "Check that it is a names file.")
     return names
+
+
+def names_files(model: Path) -> list[Path]:
+    """The .names files beside a model that can belong to no other model, with the one of its own name first.
+
+    A file with another model's name is that model's. A file with no model's name, such as obj.names, could be for
+    any model in the folder that has no file of its own.
+    """
+    files = sorted(model.parent.glob("*"))
+
+    def stems(*suffixes: str) -> set[str]:
+        return {file.stem.lower() for file in files if file.suffix.lower() in suffixes}
+
+    own = model.stem.lower()
+    rivals = stems(*_TAKE_NAMES_FILES) - stems(".names") - {own}
+    shared = set() if rivals else stems(".names") - stems(*_MODEL_SUFFIXES) - {own}
+    by_stem = {file.stem.lower(): file for file in files if file.suffix.lower() == ".names"}
+    return [by_stem[stem] for stem in (own, *sorted(shared)) if stem in by_stem]
 
 
 def files_under(root: Path, depth: int | None = None) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, read_names
+from yolort.common.files import StrPath, names_files, read_names
 from yolort.models.darknet import builtin
 
 Names: TypeAlias = StrPath | Sequence[str]
@@ -49,19 +49,20 @@ def default_names(
     if isinstance(source, str):
         return builtin.builtin_names(source)
     fitting = {}
-    for path in sorted(path for path in source.parent.glob("*") if path.suffix.lower() == ".names"):
+    for path in names_files(source):
         with contextlib.suppress(YolortError):
             if len(names := read_names(path)) == classes:
                 fitting[path] = names
-    own = beside(source, ".names")
-    if own in fitting or len(set(fitting.values())) == 1:
-        path = own if own in fitting else next(iter(fitting))
+    if beside(source, ".names") in fitting or len(set(fitting.values())) == 1:
+        path = next(iter(fitting))
         log.info("Class names: %s", path)
         return fitting[path]
     if of_tree:
         return of_tree
     is_coco = classes == len(coco) and not fitting
     log.warning(
-        "No class names were given, so %s. Pass --names.", "COCO's are assumed" if is_coco else "they are numbered"
+        "No class names were given, so %s. Pass --names, or put them in %s.",
+        "COCO's are assumed" if is_coco else "they are numbered",
+        source.with_suffix(".names"),
     )
     return coco if is_coco else tuple(f"class {k}" for k in range(classes))
