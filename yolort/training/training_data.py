@@ -29,7 +29,7 @@ class TrainingData:
     val: Split
     class_only: Split | None = None
     tree: Tree | None = None
-    unused: tuple[Note, ...] = ()  # the files that are in no split
+    orphans: tuple[Note, ...] = ()  # the files that are in no split
 
     def digest(self) -> str:
         """Of the names and labels but not the paths, so that a run and its data can move."""
@@ -46,7 +46,7 @@ def gather(data: StrPath, boxed: bool, seed: int) -> TrainingData:
     train, val = dataset.for_training(seed)
     for split in train, val:
         log_split(split, _FULL_LIST)
-    return TrainingData(dataset.path, train, val, unused=tuple(dataset.notes))
+    return TrainingData(dataset.path, train, val, orphans=tuple(dataset.notes))
 
 
 def on_tree(
@@ -56,14 +56,15 @@ def on_tree(
     tree = _NamedTree(Path(tree_file))
     mapped = tree.read_map(tree_map, training_data.train.names) if tree_map else {}
     train, val = (tree.place(split, training_data.path, mapped) for split in (training_data.train, training_data.val))
-    class_only, unused = None, training_data.orphans
+    class_only = None
+    orphans = training_data.orphans
     if class_images is not None:
         dataset = open_class_folders(class_images)
         log_dataset(dataset, _FULL_LIST)
         log_split(split := dataset.read(dataset.training_split), _FULL_LIST)
         class_only = tree.place(split, dataset.path, {})
-        unused += tuple(dataset.notes)
-    return TrainingData(training_data.path, train, val, class_only, tree.tree, unused)
+        orphans += tuple(dataset.notes)
+    return TrainingData(training_data.path, train, val, class_only, tree.tree, orphans)
 
 
 class _NamedTree:
