@@ -41,6 +41,7 @@ def command(
     freeze: Annotated[float | None, typer.Option(help="Freeze the backbone for this share of the run.")] = None,
     precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16.", show_default="the fastest")] = None,
     seed: Annotated[int | None, typer.Option(help="For the weights, the order and the held-out images.")] = None,
+    bits: Annotated[int | None, typer.Option(help="The depth of 16-bit images that state none, such as 12.")] = None,
     tree: Annotated[Path | None, typer.Option(help="A class hierarchy: an outline, or Darknet's .tree.")] = None,
     tree_map: Annotated[
         Path | None, typer.Option(help="Each of the dataset's classes in the tree.", show_default="by name")
@@ -68,7 +69,7 @@ def command(
 
     check_json_file(json_file, data, model, weights, tree, tree_map)
     named = {"epochs": epochs, "minutes": minutes, "batch": batch, "lr": lr, "loss": loss, "freeze": freeze}
-    named |= {"precision": precision, "seed": seed, "class_ratio": class_ratio}
+    named |= {"precision": precision, "seed": seed, "class_ratio": class_ratio, "bits": bits}
     settings = dict(map(_setting, changes or [])) | {name: value for name, value in named.items() if value is not None}
     request = Request(
         data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads

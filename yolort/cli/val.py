@@ -30,6 +30,7 @@ def command(
     max_det: Annotated[int | None, typer.Option(help="The most detections an image.", show_default="1000")] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Detect on tiles too, for small objects.")] = False,
     no_rect: NoRectOption = False,
+    bits: Annotated[int | None, typer.Option(help="The depth of 16-bit images that state none, such as 12.")] = None,
     plots: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Draw the confusion matrix, F1, PR curves and the worst images.")
     ] = None,
@@ -59,6 +60,7 @@ def command(
         max_det=max_det,
         tile=tile,
         rect=not no_rect,
+        bits=bits,
         loss=preset if loss else None,
         curves=curves,
         plots=plots,

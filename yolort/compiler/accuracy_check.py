@@ -32,7 +32,8 @@ _SURE = 0.25  # without labels, the float model's detections above this stand as
 class AccuracyCheck:
     """Some images give the ranges, and the rest are held back. Where they are enough, half of those choose nothing."""
 
-    def __init__(self, data: StrPath, spec: Spec) -> None:
+    def __init__(self, data: StrPath, spec: Spec, bits: int | None = None) -> None:
+        self._bits = bits
         self._of_model = np.arange(spec.classes)
         try:
             dataset = open_dataset(data)
@@ -53,10 +54,13 @@ class AccuracyCheck:
         self.held_back, self.unseen_count = rest, unseen
         self._parts = {"held back": slice(None), "choosing": slice(unseen, None), "unseen": slice(unseen)}
 
+    def read(self, image: Path) -> Frame:
+        return as_frame(image, bits=self._bits)
+
     def baseline(self, detect: Detect) -> dict[str, Scores]:
         """The float model's scores. Without labels, its detections become the labels first."""
         if not self.labelled:
-            self.held_back = [_labelled(one.image, detect(as_frame(one.image))) for one in self.held_back]
+            self.held_back = [_labelled(one.image, detect(self.read(one.image))) for one in self.held_back]
         if not (scores := self.score_all(detect))["choosing"]["ap50"]:
             raise YolortError("the float model finds nothing right in the calibration images. Use images like its own.")
         return scores
@@ -72,7 +76,7 @@ class AccuracyCheck:
 
     def _detect(self, detect: Detect, samples: Sequence[Sample]) -> list[Detections]:
         with progress() as bar:
-            found = [detect(as_frame(sample.image)) for sample in bar.track(samples, description="measuring")]
+            found = [detect(self.read(sample.image)) for sample in bar.track(samples, description="measuring")]
         return [replace(one, class_id=self._of_model[one.class_id]) for one in found]
 
 

@@ -10,6 +10,7 @@ from yolort.common.errors import YolortError
 from yolort.data.augment import GREY, LabelledImage, shrink
 from yolort.data.split import Note, Sample
 from yolort.images import read_rgb
+from yolort.images.bit_depth import DepthError
 
 CACHE_BYTES = 2**30
 
@@ -21,8 +22,12 @@ class ImageCache:
     An image that turns out to be damaged is reported once, listed in `notes`, and replaced by an empty grey one.
     """
 
-    def __init__(self, samples: Sequence[Sample], size: tuple[int, int], cache_bytes: int = CACHE_BYTES) -> None:
-        self.samples, self.size = samples, size
+    def __init__(
+        self, samples: Sequence[Sample], size: tuple[int, int], cache_bytes: int = CACHE_BYTES, bits: int | None = None
+    ) -> None:
+        self.samples = samples
+        self.size = size
+        self.bits = bits
         self.notes: list[Note] = []
         self._room = cache_bytes
         self._cache: dict[int, LabelledImage] = {}
@@ -36,7 +41,9 @@ class ImageCache:
             return self._cache[index]
         sample = self.samples[index]
         try:
-            rgb = read_rgb(sample.image)
+            rgb = read_rgb(sample.image, self.bits)
+        except DepthError:  # the image is sound, and the user can give its depth
+            raise
         except YolortError as error:
             return self._replace_damaged(index, error)
         if (scale := max(np.divide(self.size, sample.size))) < 1:

@@ -27,6 +27,7 @@ from yolort.evaluation.results import check_results_path, dataset_ids, write_res
 from yolort.evaluation.scores import add_thresholds, score
 from yolort.evaluation.thresholds import sweeps
 from yolort.images import read_rgb
+from yolort.images.bit_depth import DepthError, check_bits
 from yolort.ops.loss_config import LossConfig, loss_config
 
 CONF, IOU = 0.005, 0.45  # what Darknet scores with
@@ -46,6 +47,7 @@ def evaluate(
     max_det: int | None = None,
     tile: bool | None = None,
     rect: bool | None = None,
+    bits: int | None = None,
     loss: str | None = None,
     curves: StrPath | None = None,
     plots: StrPath | None = None,
@@ -62,11 +64,13 @@ def evaluate(
         max_det: the most detections an image; by default the detector's own.
         tile: detect on overlapping tiles too; by default as the detector does.
         rect: False pads each image to the plan's whole size; by default as the detector does.
+        bits: the depth of 16-bit images that state none; by default the detector's own.
         loss: a preset or "default", to list the images by their loss as well.
         curves: an image file for the precision-recall curves.
         plots: a folder for the confusion matrix, F1 by threshold, the precision-recall curves and the worst images.
         results: a file for the detections, as COCO's results JSON.
     """
+    check_bits(bits)
     check_chart_path(curves)
     if results:
         check_results_path(results)
@@ -77,7 +81,7 @@ def evaluate(
                 f"{plan}: the loss, tiles, curves, plots and results are for a detector's plan. "
                 "Build one, or leave them out."
             )
-        return _evaluate_classifier(plan, data, split, seed, device)
+        return _evaluate_classifier(plan, data, split, seed, device, bits)
     with contextlib.ExitStack() as stack:
         detector = plan if isinstance(plan, Detector) else stack.enter_context(Detector(plan, device=device))
         spec, dataset = detector.spec, open_dataset(data)
@@ -87,6 +91,7 @@ def evaluate(
         matched = match_classes(spec.names, part)
         ids = dataset_ids(dataset, part.name, matched) if results else {}
         tile = bool(detector.options.get("tile")) if tile is None else tile
+        bits = bits or detector.options.get("bits")
         options: Options = {"conf": conf, "tile": tile, "subset": matched.labelled_classes() if spec.tree else None}
         if max_det is not None:
             options["max_det"] = max_det
@@ -97,7 +102,7 @@ def evaluate(
         iou = scoring_iou(spec) if iou is None else iou
         if not tile and any(shrinks_a_lot(sample.size, spec) for sample in matched.samples):
             log.info(f"Images are shrunk more than {LARGE_SHRINK} times for this plan. For small objects, try --tile.")
-        run = _run(detector, matched, options, options | {"iou": iou, "multi_label": True}, config)
+        run = _run(detector, matched, options, options | {"iou": iou, "multi_label": True}, config, bits)
     matched, default_conf = replace(matched, samples=run.samples), max(conf, spec.postprocessing.conf)
     report = score(matched, run.scored)
     swept = sweeps(run.samples, run.served, conf, default_conf)
@@ -114,7 +119,7 @@ def evaluate(
         save_curves(curves, matched, run.scored)
     if plots:
         kept = [found[found.confidence > np.float32(default_conf)] for found in run.served]
-        save_plots(plots, matched, run.scored, kept, swept, default_conf)
+        save_plots(plots, matched, run.scored, kept, swept, default_conf, bits)
     return report
 
 
@@ -129,7 +134,14 @@ class _Run:
     notes: list[Note] = field(default_factory=list)
 
 
-def _run(detector: Detector, matched: Matched, serving: Options, scoring: Options, config: LossConfig | None) -> _Run:
+def _run(
+    detector: Detector,
+    matched: Matched,
+    serving: Options,
+    scoring: Options,
+    config: LossConfig | None,
+    bits: int | None,
+) -> _Run:
     """A threshold must be chosen on the boxes that users get, so a model with another NMS than AP's runs twice."""
     run, same_nms = _Run(), detector.settings(**serving) == detector.settings(**scoring)
 
@@ -138,7 +150,7 @@ def _run(detector: Detector, matched: Matched, serving: Options, scoring: Option
         return replace(found, class_id=matched.of_model[found.class_id])
 
     with progress() as bar:
-        for sample, rgb in decoded(bar.track(matched.samples, description="scoring"), run.notes):
+        for sample, rgb in decoded(bar.track(matched.samples, description="scoring"), run.notes, bits):
             run.samples.append(sample)
             run.scored.append(detect(rgb, scoring))
             served = run.scored[-1] if same_nms else detect(rgb, serving)
@@ -171,7 +183,7 @@ def _warn_of_crowds(cut: Sequence[Sample], max_det: int) -> None:
 
 
 def _evaluate_classifier(
-    path: StrPath, data: StrPath, split: str | None, seed: int, device: str | None
+    path: StrPath, data: StrPath, split: str | None, seed: int, device: str | None, bits: int | None
 ) -> dict[str, Any]:
     from yolort.evaluation.in_torch import top_scores, torch_device
     from yolort.models.load import is_classifier, load_model
@@ -183,17 +195,21 @@ def _evaluate_classifier(
     part = images_to_score(open_class_folders(data), split, seed, checkpoint, model.spec.names)
     matched, damaged = match_classes(model.spec.names, part), list[Note]()
     with progress() as bar:
-        images = decoded(bar.track(matched.samples, description="scoring"), damaged)
+        images = decoded(bar.track(matched.samples, description="scoring"), damaged, bits)
         scores = top_scores(model, images, matched.of_model)
     notes = [note._asdict() for note in part.notes + damaged]
     return {**scores, "images": len(part.samples) - len(damaged), "split": part.name, "notes": notes}
 
 
-def decoded(samples: Iterable[Sample], notes: list[Note]) -> Iterator[tuple[Sample, np.ndarray]]:
+def decoded(
+    samples: Iterable[Sample], notes: list[Note], bits: int | None = None
+) -> Iterator[tuple[Sample, np.ndarray]]:
     """Each sample with its RGB pixels. One that is damaged is reported and added to `notes` instead."""
     for sample in samples:
         try:
-            rgb = read_rgb(sample.image)
+            rgb = read_rgb(sample.image, bits)
+        except DepthError:  # the image is sound, and the user can give its depth
+            raise
         except YolortError as error:
             log.warning(f"Not scored: {error}")
             notes.append(Note.of(sample.image, f"image dropped: {error}", dropped=True))

@@ -37,6 +37,7 @@ def save_plots(
     kept: Sequence[Detections],
     sweeps: tuple[Sweep, dict[int, Sweep]],
     default_conf: float,
+    bits: int | None = None,
 ) -> None:
     """`scored` are the detections that AP counts, and `kept` are those above `default_conf`."""
     by_image = [confusions(sample, found) for sample, found in zip(matched.samples, kept, strict=True)]
@@ -44,7 +45,7 @@ def save_plots(
         _save_confusions(matrix, matched.names, by_image, default_conf)
         _save_f1(f1, matched.names, *sweeps)
         save_curves(curves, matched, scored)
-        _save_worst(worst, matched, kept, by_image, default_conf)
+        _save_worst(worst, matched, kept, by_image, default_conf, bits)
 
 
 def save_curves(path: StrPath, matched: Matched, found: Sequence[Detections]) -> None:
@@ -103,7 +104,7 @@ def _ground_truth(sample: Sample, names: Sequence[str]) -> Detections:
 
 
 def _save_worst(
-    path: Path, matched: Matched, kept: Sequence[Detections], by_image: Sequence[Counter], conf: float
+    path: Path, matched: Matched, kept: Sequence[Detections], by_image: Sequence[Counter], conf: float, bits: int | None
 ) -> None:
     mistakes = [sum(count for (true, detected), count in pairs.items() if true != detected) for pairs in by_image]
 
@@ -113,6 +114,6 @@ def _save_worst(
         false = sum(count for (true, _), count in pairs.items() if true == BACKGROUND)
         caption = f"above {conf:g}: {missed} missed, {false} false, {mistakes[index] - missed - false} of a wrong class"
         truth = f"ground truth of {sample.image.name}", _ground_truth(sample, matched.names)
-        return read_rgb(sample.image), truth, (caption, kept[index])
+        return read_rgb(sample.image, bits), truth, (caption, kept[index])
 
     save_pairs(path, map(pair, np.argsort(np.negative(mistakes), kind="stable")[:_WORST_IMAGES].tolist()))

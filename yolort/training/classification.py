@@ -21,7 +21,7 @@ class Classification(Task):
     scores = "top1", "top5"
 
     def __init__(self, model: Model, training_data: TrainingData, recipe: ClassifierRecipe) -> None:
-        super().__init__(model, training_data, model.spec.size)
+        super().__init__(model, training_data, model.spec.size, recipe.bits)
         self.recipe = recipe
 
     def batch(self, order: BatchIndices) -> tuple[Tensor, ...]:

@@ -46,7 +46,7 @@ class Detection(Task):
         spec, stride = model.spec, max(STRIDE, *head_strides(model))
         self.recipe, self.config = recipe, loss_config(recipe.loss, spec, **recipe.loss_options)
         self.sizes = training_sizes(spec.size, stride) if recipe.multi_scale else [spec.size]
-        super().__init__(model, training_data, self.sizes[-1])
+        super().__init__(model, training_data, self.sizes[-1], recipe.bits)
 
     def _augmented(self, order: BatchIndices) -> list[LabelledImage]:
         """The order's images, and after them any that have only a class."""

@@ -28,6 +28,7 @@ class Recipe:
     ema: float = 0.03  # the saved weights average about this share of the steps so far
     precision: str = "auto"
     seed: int = 0
+    bits: int | None = None  # the depth of 16-bit images that state none
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def __post_init__(self) -> None:
@@ -40,6 +41,7 @@ class Recipe:
         _within(self, 0, 1, "backbone_lr", "weight_decay", "warm_up", "freeze", "ema")
         _within(self, 0, 32, "frozen_stride")
         _within(self, 0, 2**32, "seed")
+        _within(self, 8, 16, "bits")
         _among(self, "precision", "auto", "fp32", "fp16", "bf16")
         _within(self.augmentation, 0, 0.9, "jitter", "shift", "hue")
         _within(self.augmentation, 1, 10, "zoom", "saturation", "exposure")

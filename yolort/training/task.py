@@ -26,17 +26,18 @@ class Task(abc.ABC):
     Args:
         training_data: its training images must have the classes of the model, in order.
         largest: the largest size that a batch will have.
+        bits: the depth of 16-bit images that state none.
     """
 
     losses: tuple[str, ...]
     scores: tuple[str, ...]
 
-    def __init__(self, model: Model, training_data: TrainingData, largest: tuple[int, int]) -> None:
+    def __init__(self, model: Model, training_data: TrainingData, largest: tuple[int, int], bits: int | None) -> None:
         self.spec = model.spec
         self.training_images, self.validation_images = len(training_data.train.samples), len(training_data.val.samples)
         # Images with only a class come after the others, so that both share one cache.
         class_only = training_data.class_only.samples if training_data.class_only else []
-        self.images = ImageCache(training_data.train.samples + class_only, largest)
+        self.images = ImageCache(training_data.train.samples + class_only, largest, bits=bits)
         self.matched = match_classes(self.spec.names, training_data.val)
         # Shuffled, so that the first few stand for all when time is short.
         shuffled = np.random.default_rng(0).permutation(self.validation_images)
@@ -75,7 +76,8 @@ class Task(abc.ABC):
 
     def validation(self, images: int) -> Iterator[tuple[Sample, np.ndarray]]:
         damaged = {note.where for note in self.damaged}
-        return decoded((one for one in self._validation[:images] if str(one.image) not in damaged), self.damaged)
+        sound = (one for one in self._validation[:images] if str(one.image) not in damaged)
+        return decoded(sound, self.damaged, self.images.bits)
 
     def illustrate(self, model: Model, first: BatchIndices, folder: Path) -> None:
         labelled = self.labelled(first._replace(indices=first.indices[:SHEET_IMAGES]))

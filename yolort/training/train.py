@@ -103,7 +103,7 @@ def train(
         tree: a class hierarchy, as an indented outline or in Darknet's form.
         tree_map: for each class of `data`, a line with its number or name in the tree. By default names are matched.
         class_images: a folder with a folder for each class, whose images train the tree's classes without boxes.
-        settings: `epochs` or `minutes`, and anything else that `Recipe.from_settings` takes.
+        settings: `epochs` or `minutes`, `bits`, and anything else that `Recipe.from_settings` takes.
     """
     request = Request(
         data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads
@@ -146,6 +146,7 @@ def run_training(request: Request, started: float) -> Trained:
                 "processes": world.size,
             }
         task, learner = _task(model, training_data, recipe), Learner(model, recipe, world)
+        task.images[0]  # an unknown depth is refused before the run has a folder
         if request.resume:
             learner.restore(tensors)
             log.info(f"Resuming at step {position.step:,}, {position.progress:.0%} of the way.")
@@ -239,6 +240,8 @@ def _saved_run(folder: Path, request: Request, world: World) -> tuple[Model, dic
     if not isinstance(record, dict) or not {"model", "settings", "position", "data", "processes"} <= record.keys():
         raise YolortError(f"{folder / runs.LAST}: holds weights but no run. Start a new run from it with --model.")
     asked = _recipe(not model.spec.heads, request.settings).settings()
+    # A run that stopped to ask for the depth of its images is resumed with it.
+    record["settings"]["bits"] = record["settings"].get("bits") or asked["bits"]
     asked = {name: asked[name] for name in asked.keys() & request.settings.keys()} | {"processes": world.size}
     asked |= {"size": parse_size(request.size)} if request.size else {}
     asked |= {"model": Path(source).name} if (source := request.model or request.weights) else {}
