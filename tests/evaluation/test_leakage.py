@@ -1,14 +1,19 @@
 """`val` scores no image that was trained on, unless its split is named."""
 
 import json
+import shutil
 
 import pytest
 from support.datasets import labelled, write
 
 import yolort
 from yolort import YolortError
+from yolort.core.plan import record_path
 from yolort.data.dataset import open_dataset
-from yolort.evaluation.leakage import images_to_score, record_training_images
+from yolort.data.duplicates import fingerprint
+from yolort.evaluation.leakage import images_to_score, plan_fingerprints
+from yolort.models.checkpoint import read_checkpoint, save_checkpoint
+from yolort.models.load import training_fingerprints
 
 
 def photos(folder, count=20, first=0):
@@ -18,8 +23,8 @@ def photos(folder, count=20, first=0):
     return folder
 
 
-def scored(data, checkpoint=None, split=None):
-    return {one.image.name for one in images_to_score(open_dataset(data), split, 0, checkpoint, ["cat"]).samples}
+def scored(data, trained_on=(), split=None):
+    return {one.image.name for one in images_to_score(open_dataset(data), split, 0, trained_on, ["cat"]).samples}
 
 
 def held_out(data, seed=0):
@@ -43,29 +48,66 @@ def test_a_test_split_that_shares_some_images(tmp_path):
 def test_a_lone_validation_split_is_scored_whole(tmp_path, caplog):
     caplog.set_level("INFO", "yolort")
     photos(tmp_path / "val")
-    assert len(scored(tmp_path, tmp_path / "best.safetensors")) == 20
+    assert len(scored(tmp_path, None)) == 20
     assert "no validation split" not in caplog.text
 
 
+def fingerprints(split):
+    return sorted(fingerprint(sample.image) for sample in split.samples)
+
+
 def test_a_folder_with_no_splits(tmp_path):
-    data, other, checkpoint = photos(tmp_path / "a"), photos(tmp_path / "b", first=20), tmp_path / "best.safetensors"
+    data = photos(tmp_path / "a")
+    other = photos(tmp_path / "b", first=20)
     assert len(scored(data)) == 20
-    assert scored(data, checkpoint) == held_out(data)
-    record_training_images(tmp_path, open_dataset(data).for_training(seed=5)[0])
-    assert scored(data, checkpoint) == held_out(data, seed=5) != held_out(data)
-    assert len(scored(other, checkpoint)) == 20
-    record_training_images(tmp_path, open_dataset(data).read("all"))
+    assert scored(data, trained_on=None) == held_out(data)
+    trained_on = fingerprints(open_dataset(data).for_training(seed=5)[0])
+    assert scored(data, trained_on) == held_out(data, seed=5) != held_out(data)
+    assert len(scored(other, trained_on)) == 20
     with pytest.raises(YolortError, match=r"trained on every labelled image.*--split all"):
-        scored(data, checkpoint)
+        scored(data, fingerprints(open_dataset(data).read("all")))
 
 
-def test_train_build_and_val_in_a_bare_folder(cli, tiny_files, tmp_path, monkeypatch):
-    monkeypatch.chdir(photos(tmp_path))
-    for _ in range(2):
-        run = yolort.train(".", tiny_files[0], epochs=1, seed=5, device="cpu", precision="fp32")
+def test_a_moved_checkpoint_knows_its_images_and_those_that_it_started_from(tiny_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(photos(tmp_path / "a"))
+    options = {"epochs": 1, "seed": 5, "device": "cpu", "precision": "fp32"}
+    for _ in range(2):  # the first run's own images do not join the dataset
+        run = yolort.train(".", tiny_files[0], **options)
         report = json.loads((run.folder / "dataset.json").read_text())
         assert (report["train"]["images"], report["val"]["images"]) == (17, 3)
     assert yolort.train(".", resume=True, device="cpu").folder == run.folder
-    yolort.build("engine.plan", backend="cpu", precision="fp32")
-    result = json.loads(cli("val", "engine.plan", ".", "--loss", "--json", "-").out)
-    assert {row["image"].rpartition("/")[2] for row in result["loss_by_image"]} == held_out(".", seed=5)
+    moved = shutil.move(run.best, tmp_path / "moved.safetensors")
+    assert scored(".", training_fingerprints(moved)) == held_out(".", seed=5)
+    tuned = yolort.train(photos(tmp_path / "b", first=20), moved, **options)
+    assert scored(".", training_fingerprints(tuned)) == held_out(".", seed=5)
+    assert len(training_fingerprints(None, tuned.folder / "last.safetensors")) == 34
+
+
+def test_a_checkpoint_without_fingerprints_takes_them_from_its_folder(tiny_files, tmp_path):
+    save_checkpoint(yolort.load_model(tiny_files[0]), tmp_path / "best.safetensors", extra={"scores": {}})
+    assert training_fingerprints(tmp_path) is None
+    write(tmp_path / "trained-on.sha256", "0123\nabcd\n")
+    assert training_fingerprints(tmp_path) == ["0123", "abcd"]
+    assert training_fingerprints(tiny_files[0]) == []
+
+
+def test_a_run_without_fingerprints_resumes_and_gains_them(tiny_files, tmp_path):
+    data = photos(tmp_path / "data")
+    last = yolort.train(data, tiny_files[0], out=tmp_path / "run", epochs=1, device="cpu").folder / "last.safetensors"
+    model, tensors, extra = read_checkpoint(last)
+    wanted = extra.pop("trained_on")
+    del extra["settings"]["bits"]
+    save_checkpoint(model, last, tensors, extra)
+    yolort.train(data, out=last.parent, resume=True, device="cpu")
+    assert training_fingerprints(last) == wanted
+
+
+def test_a_plan_without_fingerprints_says_that_it_cannot_tell(tiny_plan, tmp_path, caplog):
+    plan = shutil.copy(tiny_plan, tmp_path / "a.plan")
+    record = json.loads(record_path(tiny_plan).read_text())
+    record_path(plan).write_text(json.dumps(record | {"trained_on": ["0123"]}))
+    assert (plan_fingerprints(plan), caplog.text) == (["0123"], "")
+    record.pop("trained_on", None)
+    record_path(plan).write_text(json.dumps(record))
+    assert yolort.evaluate(plan, photos(tmp_path / "data"))["images"] == 20
+    assert "cannot tell" in caplog.text

@@ -13,10 +13,10 @@ from yolort.common.files import StrPath, files_under, read_text, write_json
 
 RUNS = Path("runs")
 BEST, LAST, METRICS = "best.safetensors", "last.safetensors", "metrics.csv"
-REPORT, TRAINED_ON = "dataset.json", "trained-on.sha256"
+REPORT = "dataset.json"
+TRAINED_ON = "trained-on.sha256"  # the training images' fingerprints, where the checkpoints do not hold them
 CURVES, BATCH, PREDICTIONS = "curves.png", "batch.jpg", "predictions.jpg"
-_BEFORE_FIRST_CHECKPOINT = REPORT, TRAINED_ON
-_OUTPUTS = BEST, METRICS, CURVES, BATCH, PREDICTIONS, *_BEFORE_FIRST_CHECKPOINT
+_OUTPUTS = BEST, METRICS, CURVES, BATCH, PREDICTIONS, REPORT
 _ELSEWHERE = RUNS / "elsewhere.json"  # runs started from this folder with an --out outside it
 
 
@@ -52,7 +52,7 @@ def refuse_used(folder: StrPath) -> None:
     """A run that was killed before its first checkpoint does not count: nothing of it can be lost."""
     if (Path(folder) / LAST).exists():
         raise YolortError(f"{folder}: already holds a run. Continue it with --resume, or choose another --out.")
-    replaceable = _BEFORE_FIRST_CHECKPOINT if first_options(Path(folder)) is not None else ()
+    replaceable = (REPORT,) if first_options(Path(folder)) is not None else ()
     if used := [name for name in _OUTPUTS if name not in replaceable and (Path(folder) / name).exists()]:
         raise YolortError(f"{folder}: already holds a {used[0]}, which a run would overwrite. Choose another --out.")
 

@@ -21,7 +21,7 @@ from yolort.data.split import Note, Sample
 from yolort.detector import Detector
 from yolort.drawing.charts import check_chart_path
 from yolort.evaluation.classes import Matched, match_classes
-from yolort.evaluation.leakage import checkpoint_of, images_to_score
+from yolort.evaluation.leakage import images_to_score, plan_fingerprints
 from yolort.evaluation.plots import plot_paths, save_curves, save_plots
 from yolort.evaluation.results import check_results_path, dataset_ids, write_results
 from yolort.evaluation.scores import add_thresholds, score
@@ -87,7 +87,8 @@ def evaluate(
         spec, dataset = detector.spec, open_dataset(data)
         _refuse_inputs(outputs, dataset)
         config = loss_config(loss, spec) if loss else None
-        part = images_to_score(dataset, split, seed, checkpoint_of(detector), detector.names)
+        trained_on = plan_fingerprints(detector.path) if split is None else []
+        part = images_to_score(dataset, split, seed, trained_on, detector.names)
         matched = match_classes(spec.names, part)
         ids = dataset_ids(dataset, part.name, matched) if results else {}
         tile = bool(detector.options.get("tile")) if tile is None else tile
@@ -186,13 +187,12 @@ def _evaluate_classifier(
     path: StrPath, data: StrPath, split: str | None, seed: int, device: str | None, bits: int | None
 ) -> dict[str, Any]:
     from yolort.evaluation.in_torch import top_scores, torch_device
-    from yolort.models.load import is_classifier, load_model
+    from yolort.models.load import is_classifier, load_model, training_fingerprints
 
     if not is_classifier(path, None):
         raise YolortError(f"{path}: is a detector's model, not a plan. Build one: yolort build engine.plan --model ...")
     model = load_model(path).to(torch_device(device))
-    checkpoint = Path(path) if Path(path).suffix.lower() == ".safetensors" else None
-    part = images_to_score(open_class_folders(data), split, seed, checkpoint, model.spec.names)
+    part = images_to_score(open_class_folders(data), split, seed, training_fingerprints(path), model.spec.names)
     matched, damaged = match_classes(model.spec.names, part), list[Note]()
     with progress() as bar:
         images = decoded(bar.track(matched.samples, description="scoring"), damaged, bits)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from torch import nn
 
+from yolort.common import limits
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath
-from yolort.common.runs import BEST
+from yolort.common.files import StrPath, read_text
+from yolort.common.runs import BEST, TRAINED_ON
 from yolort.core.preprocessing import Resize
 from yolort.core.spec import Size, Spec, parse_size
 from yolort.core.tree import Tree
@@ -76,6 +77,24 @@ def is_classifier(model: StrPath | None, weights: StrPath | None) -> bool:
     if is_checkpoint(source):
         return not read_checkpoint(source)[0].spec.heads
     return any(section.kind == "softmax" for section in _sections(source))
+
+
+def training_fingerprints(model: Model | StrPath | None, weights: StrPath | None = None) -> list[str] | None:
+    """The fingerprints of the images that a checkpoint was trained on, or None where they are lost.
+
+    The list is empty for any other kind of model, since yolort did not train it.
+    """
+    source = weights or model
+    if not isinstance(source, str | os.PathLike) or os.fspath(source).lower() in builtin.BUILTIN:
+        return []
+    path = Path(source, BEST) if Path(source).is_dir() else Path(source)
+    if not path.is_file() or not is_checkpoint(path):
+        return []
+    extra = read_checkpoint(path)[2]
+    if isinstance(extra, dict) and "trained_on" in extra:
+        return extra["trained_on"]
+    listed_beside = path.with_name(TRAINED_ON)
+    return read_text(listed_beside, limits.ANNOTATION_BYTES).split() if listed_beside.is_file() else None
 
 
 def start_model(

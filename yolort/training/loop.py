@@ -132,7 +132,8 @@ class Loop:
         goal = self.task.scores[0]
         if best is None or scores[goal] >= best[goal]:
             self.position.best = scores | {"epoch": epoch}
-            save_checkpoint(self.learner.average, self.folder / BEST, extra={"scores": self.position.best})
+            extra = {"scores": self.position.best, "trained_on": self.record["trained_on"]}
+            save_checkpoint(self.learner.average, self.folder / BEST, extra=extra)
         self._validated_at = self.clock()
         self._validation_seconds = self._validated_at - began
         return scores

@@ -17,10 +17,10 @@ from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, write_json
 from yolort.common.runs import BEST, remember_run
 from yolort.core.spec import Size, parse_size
-from yolort.evaluation.leakage import record_training_images
+from yolort.data.duplicates import fingerprint
 from yolort.models.checkpoint import read_checkpoint
 from yolort.models.darknet.network import Darknet
-from yolort.models.load import is_classifier
+from yolort.models.load import is_classifier, training_fingerprints
 from yolort.models.model import Model
 from yolort.training.classification import Classification
 from yolort.training.detection import Detection
@@ -169,7 +169,10 @@ def run_training(request: Request, started: float) -> Trained:
         _describe(folder, record["model"], learner)
         options = (runs.first_options(folder) or {}) if request.resume else _options(request)
         _write_dataset_report(folder, training_data, task, options)
-        record_training_images(folder, training_data.train)
+        # A model that starts from a checkpoint has also seen that checkpoint's images.
+        earlier = record.get("trained_on") if request.resume else training_fingerprints(request.model, request.weights)
+        own = {fingerprint(sample.image) for sample in training_data.train.samples}
+        record["trained_on"] = sorted(own.union(earlier or []))
         try:
             loop.run(workers)
         except torch.OutOfMemoryError as error:
