@@ -29,7 +29,7 @@ from benchmarks.peers import OpenCvDnn, matched
 from benchmarks.report import machine
 from yolort import Detector, YolortError
 from yolort.common.files import write_json
-from yolort.video.writer import VideoWriter
+from yolort.video.writing.writer import VideoWriter
 
 Rows = Iterator[dict[str, Any]]
 
@@ -213,7 +213,7 @@ def _resident_mb(plan: Path, clip: Path) -> list[float]:
     return sizes
 
 
-def damage(cfg: Path, clips: list[Path], folder: Path) -> Rows:
+def integrity(cfg: Path, clips: list[Path], folder: Path) -> Rows:
     """The first clip, cut within its 201st packet, and with that packet overwritten."""
     content = _repacked(clips[0], whole := folder / "whole.mp4", movflags="faststart").read_bytes()
     with av.open(str(whole)) as container:
@@ -232,7 +232,7 @@ def damage(cfg: Path, clips: list[Path], folder: Path) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (exact, throughput, age, memory, damage)}
+    parts = {part.__name__: part for part in (exact, throughput, age, memory, integrity)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--data", type=Path, default=os.environ.get("YOLORT_TEST_DATA"))

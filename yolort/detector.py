@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from yolort.ops.loss_config import LossConfig
     from yolort.ops.nms import Boxes
     from yolort.ops.region_loss import Loss
-    from yolort.video.stream import Stream
+    from yolort.video.pipeline.stream import Stream
 
 
 _DECODED_BYTES = 128 * 2**20  # of a call's files, before they are run and let go
@@ -225,26 +225,28 @@ class Detector:
             on_error: is given the error of each source that fails. Without it, the error is raised once the other
                 sources have ended.
         """
-        from yolort.video.outputs import Outputs
-        from yolort.video.part import Part
-        from yolort.video.read import Reading
-        from yolort.video.stream import Stream
+        from yolort.video.pipeline.stream import Stream
+        from yolort.video.reading.options import ReadOptions
+        from yolort.video.reading.time_range import TimeRange
+        from yolort.video.writing.outputs import Outputs
 
         color = options.get("color", self.options.get("color"))
-        part = None if fps is None and end is None and not start else Part(fps, start or 0.0, end)
-        reading = Reading(live, timeout, reconnect, color, with_sound=bool(save), frame_rate=frame_rate, part=part)
+        time_range = None if fps is None and end is None and not start else TimeRange(fps, start or 0.0, end)
+        read_options = ReadOptions(
+            live, timeout, reconnect, color, with_sound=bool(save), frame_rate=frame_rate, time_range=time_range
+        )
         settings, paths = self.settings(**options), Outputs(save, labels, csv, json)
         sources = paths.sources(source)
-        outputs = paths.open(self, part, label_format=label_format, hide_labels=hide_labels, tracked=track)
+        outputs = paths.open(self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=track)
         detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
         return Stream(
-            detector, sources, settings, reading, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
+            detector, sources, settings, read_options, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
         )
 
     @staticmethod
     def list_sources(source: StrPath | Sequence[StrPath]) -> list[str]:
         """The paths of the images and videos that `stream` would read, for sharing them out among workers."""
-        from yolort.video.sources import find_sources
+        from yolort.video.reading.sources import find_sources
 
         sources = find_sources(source)
         for one in sources:

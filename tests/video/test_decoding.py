@@ -114,7 +114,7 @@ def test_jpegs_back_to_back_are_a_video(detector, tmp_path):
 
 @pytest.mark.parametrize(("threads", "videos", "each"), [(1, 1, 1), (3, 1, 3), (4, 2, 2), (1, 2, 1)])
 def test_decoders_share_the_detectors_threads(tiny_plan, clip, monkeypatch, threads, videos, each):
-    from yolort.video.decode import Video
+    from yolort.video.reading.decode import Video
 
     counts, close = [], Video.close
     monkeypatch.setattr(Video, "close", lambda video: counts.append(video._video.thread_count) or close(video))
@@ -197,10 +197,10 @@ def test_a_name_is_only_a_name(detector, clip, tmp_path, monkeypatch, name):
 
 
 def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip, monkeypatch, caplog):
-    from yolort.video import nvdec
-    from yolort.video.decode import Video
-    from yolort.video.sources import Source
-    from yolort.video.timeline import Timeline
+    from yolort.video.reading import nvdec
+    from yolort.video.reading.decode import Video
+    from yolort.video.reading.sources import Source
+    from yolort.video.reading.timeline import Timeline
 
     def missing(name):
         raise OSError(name)
@@ -221,7 +221,7 @@ def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip
 
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
     from yolort.core.driver import cuda_version
-    from yolort.video import nvdec
+    from yolort.video.reading import nvdec
 
     if cuda_version():
         pytest.skip("there is an NVIDIA driver")

@@ -220,7 +220,7 @@ def test_uneven_times_an_odd_size_and_a_rotation(detect, tmp_path):
 
 
 def test_the_writer_fits_frames_of_another_size_and_keeps_colours(tmp_path):
-    from yolort.video.writer import VideoWriter
+    from yolort.video.writing.writer import VideoWriter
 
     with VideoWriter(tmp_path / "a.mp4") as writer:
         writer.write(np.full((64, 128, 3), (200, 50, 30), np.uint8), 0)
@@ -231,7 +231,7 @@ def test_the_writer_fits_frames_of_another_size_and_keeps_colours(tmp_path):
 
 
 def test_ctrl_c_between_encoding_and_storing_loses_no_frame(tmp_path):
-    from yolort.video.writer import VideoWriter
+    from yolort.video.writing.writer import VideoWriter
 
     frames, before = moving(80), signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -290,9 +290,9 @@ def test_a_video_on_a_full_disk_plays_as_far_as_it_fits(detect, tmp_path):
 
 
 def test_a_video_grows_though_its_sound_has_stopped(detector, tmp_path):
-    from yolort.video.sound import Sound
-    from yolort.video.sources import Source
-    from yolort.video.writer import VideoWriter
+    from yolort.video.reading.sound import Sound
+    from yolort.video.reading.sources import Source
+    from yolort.video.writing.writer import VideoWriter
 
     with av.open(str(write_clip(tmp_path / "a.mp4", moving(2), audio="aac"))) as container:
         source = Source("file", "a.mp4", None, sound=Sound(container.streams.audio[0], live=False))
@@ -303,7 +303,7 @@ def test_a_video_grows_though_its_sound_has_stopped(detector, tmp_path):
 
 
 def test_threads_reach_the_detector_and_the_encoder(detect, clip, tmp_path, monkeypatch):
-    from yolort.video.stream import Stream
+    from yolort.video.pipeline.stream import Stream
 
     seen, init = [], Stream.__init__
     monkeypatch.setattr(

@@ -7,9 +7,9 @@ import pytest
 from video.clips import moving
 
 from yolort import Detector
-from yolort.video.read import Reading
-from yolort.video.sources import find_sources
-from yolort.video.stream import Stream
+from yolort.video.pipeline.stream import Stream
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import find_sources
 
 
 class Scene:
@@ -21,8 +21,8 @@ class Scene:
         self.detecting, self.may_finish = threading.Semaphore(0), threading.Event()
         self.may_finish.set()
         monkeypatch.setattr(detector, "detect", self._model)
-        reading = Reading(live=True, clock=lambda: self.now)
-        self.stream = Stream(detector, find_sources(self._camera()), detector.settings(), reading)
+        options = ReadOptions(live=True, clock=lambda: self.now)
+        self.stream = Stream(detector, find_sources(self._camera()), detector.settings(), options)
         self._frames.put(moving(1)[0])
         assert next(self.stream).index == 0
         self.detecting.acquire()

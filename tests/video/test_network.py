@@ -99,8 +99,8 @@ def test_a_recording_that_is_called_live_is_not_replayed(detector, broadcast, si
 
 @pytest.mark.parametrize(("burst", "speed", "is_download"), [(0, 1, False), (100, 1, False), (0, 3, True)])
 def test_a_broadcast_is_told_from_a_download_by_its_pace(broadcast, burst, speed, is_download):
-    from yolort.video.decode import Video
-    from yolort.video.sources import Source
+    from yolort.video.reading.decode import Video
+    from yolort.video.reading.sources import Source
 
     video = Video(Source("url", "a", None), {"file": io.BytesIO(broadcast)}, None, 1)
     arrivals = (max(packet - burst, 0) / 25 / speed for packet in itertools.count())

@@ -6,7 +6,7 @@ import pytest
 
 from yolort import Detector, YolortError
 from yolort.common.urls import redact, redact_within
-from yolort.video.sources import find_sources
+from yolort.video.reading.sources import find_sources
 
 SECRET = "hunter2"
 URLS = [

@@ -17,10 +17,10 @@ from video.clips import moving, stream_threads, wait_for, write_clip
 
 import yolort
 from yolort import Detector, Frame, YolortError
-from yolort.video.pipeline import Pipeline
-from yolort.video.read import Reading
-from yolort.video.sources import find_sources
-from yolort.video.stream import Stream
+from yolort.video.pipeline.scheduler import Scheduler
+from yolort.video.pipeline.stream import Stream
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import find_sources
 
 
 @pytest.mark.parametrize(("name", "length"), [("car-detection.mp4", 377), ("one-by-one-person-detection.mp4", 1394)])
@@ -72,9 +72,9 @@ def test_sources_share_batches(tiny_files, tmp_path, monkeypatch):
 
         monkeypatch.setattr(detector, "detect", slowly)
         sources = find_sources([moving(30, (width, 64)) for width in (64, 80, 96, 112)])
-        pipeline = Pipeline(detector, detector.settings(), sources, Reading(), batch=4, gpu=None)
-        results = [event for event in iter(pipeline.next, None) if hasattr(event, "frame")]
-        pipeline.close()
+        scheduler = Scheduler(detector, detector.settings(), sources, ReadOptions(), batch=4, gpu=None)
+        results = [event for event in iter(scheduler.next, None) if hasattr(event, "frame")]
+        scheduler.close()
         assert max(map(len, batches)) == max(len(set(sizes)) for sizes in batches) == 4
         for source in sources:
             found = [result.detections.to_json() for result in results if result.origin is source]
@@ -141,14 +141,14 @@ def test_pyav_frames_keep_their_times_and_their_pixels(detector, tmp_path):
 
 @pytest.mark.parametrize("wrap", [np.asarray, av.VideoFrame.from_ndarray])
 def test_frames_with_no_times_take_the_stated_rate(detector, wrap):
-    stream = Stream(detector, find_sources(map(wrap, moving(4))), detector.settings(), Reading(frame_rate=8))
+    stream = Stream(detector, find_sources(map(wrap, moving(4))), detector.settings(), ReadOptions(frame_rate=8))
     assert [result.time for result in stream] == [0, 0.125, 0.25, 0.375]
 
 
 @pytest.mark.parametrize("rate", [0, -1, float("nan"), float("inf"), "25"])
 def test_a_bad_frame_rate(rate):
     with pytest.raises(YolortError, match="frame_rate"):
-        Reading(frame_rate=rate)
+        ReadOptions(frame_rate=rate)
 
 
 @pytest.mark.parametrize("how", ["break", "raise", "close", "drop", "close the detector"])

@@ -9,7 +9,7 @@ import pytest
 from yolort import Detections, YolortError
 from yolort.core.installation import is_installed
 from yolort.core.settings import Settings
-from yolort.video.tracking import Tracker, with_weak_boxes
+from yolort.video.pipeline.tracking import Tracker, with_weak_boxes
 
 pytestmark = pytest.mark.skipif(not is_installed("trackers"), reason="trackers is not installed")
 

@@ -82,8 +82,8 @@ def command(
     from yolort.cli.detect_progress import Tally, log_output
     from yolort.compiler.cache import plan_for
     from yolort.detector import Detector
-    from yolort.video.outputs import Outputs
-    from yolort.video.signals import terminate_as_interrupt
+    from yolort.video.writing.outputs import Outputs
+    from yolort.video.writing.signals import terminate_as_interrupt
 
     refuse_url(plan, "the plan")  # when it is left out, a URL takes its place
     inputs = [path for path in (plan, f"{plan}.json", subset) if path and os.path.exists(path)]  # noqa: PTH110

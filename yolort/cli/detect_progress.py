@@ -10,11 +10,11 @@ from yolort.common.console import log, printable, progress
 from yolort.common.errors import YolortError
 from yolort.core.spec import Spec
 from yolort.core.tiles import shrinks_a_lot
-from yolort.video.labels import LabelSaver
-from yolort.video.outputs import Output
+from yolort.video.reading.sources import Source
 from yolort.video.result import Result
-from yolort.video.save import Saver
-from yolort.video.sources import Source
+from yolort.video.writing.labels import LabelSaver
+from yolort.video.writing.outputs import Output
+from yolort.video.writing.save import Saver
 
 _REFRESH_SECONDS = 0.2
 

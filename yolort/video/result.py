@@ -2,31 +2,13 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame
-from yolort.video.sources import Source
-
-
-class TimedFrame(NamedTuple):
-    """A frame on its way to the detector."""
-
-    source: Source
-    index: int  # type: ignore[assignment]
-    time: float
-    pixels: Frame
-    arrived: float  # by `Reading.clock`
-    skipped: int = 0  # the source's frames so far that were outside the part asked for
-
-
-class End(NamedTuple):
-    """Follows a source's last frame."""
-
-    source: Source
-    error: BaseException | None
+from yolort.video.reading.sources import Source
 
 
 @dataclass(frozen=True, eq=False)

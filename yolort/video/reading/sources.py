@@ -9,17 +9,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from yolort import images
 from yolort.common import urls
 from yolort.common.errors import YolortError
 from yolort.core.frame import Frame
-from yolort.video.stills import is_still
+from yolort.video.reading.stills import is_still
 
 if TYPE_CHECKING:
-    from yolort.video.sound import Sound
+    from yolort.video.reading.sound import Sound
 
 VIDEO_SUFFIXES = frozenset(
     ".3gp .264 .265 .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf "
@@ -50,6 +50,17 @@ class Source:
         while len(stem.encode(errors="replace")) > _LONGEST_STEM:
             stem = stem[:-1]
         return stem
+
+
+class TimedFrame(NamedTuple):
+    """A frame on its way to the detector."""
+
+    source: Source
+    index: int  # type: ignore[assignment]
+    time: float
+    pixels: Frame
+    arrived: float  # by `ReadOptions.clock`
+    skipped: int = 0  # the source's frames so far that the time range left out
 
 
 def find_sources(given: Any, *outputs: Path) -> list[Source]:

@@ -1,4 +1,4 @@
-"""Which frames of a video are wanted."""
+"""The time range and frame rate at which a video is sampled."""
 
 import math
 import numbers
@@ -11,7 +11,7 @@ ROUNDING_SECONDS = 0.001  # many containers store times in whole milliseconds
 
 
 @dataclass(frozen=True)
-class Part:
+class TimeRange:
     """From `start` up to `end`, in seconds from a source's first frame, at no more than `fps` frames a second."""
 
     fps: float | None = None
@@ -27,13 +27,13 @@ class Part:
             raise YolortError(f"end is {self.end!r}. Use a number of seconds above start, which is {self.start}.")
 
     def rate(self, whole: Fraction | None) -> Fraction | None:
-        """The part's frames a second, given those of the whole video."""
+        """The time range's frames a second, given those of the whole video."""
         if self.fps is None or (whole and whole <= self.fps):
             return whole
         return max(Fraction(float(self.fps)).limit_denominator(1001), Fraction(1, 1001))
 
     def length(self, frames: int | None, rate: Fraction | None) -> int | None:
-        """About how many frames the part has, given the number and the rate of the whole video's."""
+        """About how many frames the time range has, given the number and the rate of the whole video's."""
         if not frames or not rate:
             return None
         seconds = min(float(frames / rate), self.end or math.inf) - self.start
@@ -41,20 +41,21 @@ class Part:
 
 
 class Selector:
-    """Picks a part out of one source's frames: the first frame in each interval of 1 / fps."""
+    """Picks a time range out of one source's frames: the first frame in each interval of 1 / fps."""
 
-    def __init__(self, part: Part) -> None:
-        self.part, self.picked, self.is_over = part, 0, False
+    def __init__(self, time_range: TimeRange) -> None:
+        self.time_range, self.picked, self.is_over = time_range, 0, False
         self._interval = -1
 
     def wants(self, time: float) -> bool:
         """Give it each frame's time in turn. `is_over` is set by the first that is past the end."""
-        part, time = self.part, time + ROUNDING_SECONDS
-        self.is_over = part.end is not None and time >= part.end
-        if self.is_over or time < part.start:
+        time_range = self.time_range
+        time += ROUNDING_SECONDS
+        self.is_over = time_range.end is not None and time >= time_range.end
+        if self.is_over or time < time_range.start:
             return False
-        if part.fps is not None:
-            if (interval := int((time - part.start) * part.fps)) <= self._interval:
+        if time_range.fps is not None:
+            if (interval := int((time - time_range.start) * time_range.fps)) <= self._interval:
                 return False
             self._interval = interval
         self.picked += 1
@@ -64,8 +65,7 @@ class Selector:
         """Once a source has ended. No result at all would look like a video with nothing in it."""
         if self.picked:
             return
+        start = self.time_range.start
         if self.is_over:
-            raise YolortError(f"{name}: has no frame from {self.part.start} to {self.part.end} s. Use a later end.")
-        raise YolortError(
-            f"{name}: its last frame is at {last_time:.2f} s, and start is {self.part.start}. Use an earlier start."
-        )
+            raise YolortError(f"{name}: has no frame from {start} to {self.time_range.end} s. Use a later end.")
+        raise YolortError(f"{name}: its last frame is at {last_time:.2f} s, and start is {start}. Start earlier.")

@@ -13,15 +13,15 @@ import av
 from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.core.frame import Frame
-from yolort.video import nvdec
-from yolort.video.damage import Damage
-from yolort.video.download import Download
-from yolort.video.part import Part
-from yolort.video.pixels import Converter, shown_width
-from yolort.video.seek import PASSED, Seek
-from yolort.video.sound import Sound
-from yolort.video.sources import Source
-from yolort.video.timeline import USUAL_RATE, Timeline
+from yolort.video.reading import nvdec
+from yolort.video.reading.download import Download
+from yolort.video.reading.integrity import IntegrityCheck
+from yolort.video.reading.pixels import Converter, shown_width
+from yolort.video.reading.seek import PASSED, Seek
+from yolort.video.reading.sound import Sound
+from yolort.video.reading.sources import Source
+from yolort.video.reading.time_range import TimeRange
+from yolort.video.reading.timeline import USUAL_RATE, Timeline
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would render a text file as a video
 _NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
@@ -79,7 +79,7 @@ class Video:
         self.is_mp4 = "mp4" in container.format.name
         # A fragmented MP4's duration is that of the fragments seen so far.
         self.states_length = bool(self._video.frames if self.is_mp4 else container.duration)
-        self.damage = Damage(container, self._video)
+        self.integrity = IntegrityCheck(container, self._video)
         self.passed_over = 0  # the frames that a seek left out, until the caller has counted them
         self._file = arguments["file"]
 
@@ -126,11 +126,11 @@ class Video:
         return True
 
     def frames(
-        self, timeline: Timeline, with_sound: bool, part: Part | None = None
+        self, timeline: Timeline, with_sound: bool, time_range: TimeRange | None = None
     ) -> Iterator[tuple[float, Frame] | None]:
         """Each frame with its time, and None after each packet, so that the caller can stop between frames too.
 
-        With a `part`, the frames of a finite source begin at the last keyframe before its start.
+        With a `time_range`, the frames of a finite source begin at the last keyframe before its start.
         """
         source, video, convert = self._source, self._video, Converter()
         decoder, interval = video.codec_context, self._interval
@@ -138,12 +138,12 @@ class Video:
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
         video.thread_count = min(self._threads, nvdec.THREADS) if decoder.is_hwaccel else self._threads
         source.rate, source.length = self._rate, video.frames or None
-        if part:
-            source.rate, source.length = part.rate(self._rate), part.length(video.frames, self._rate)
+        if time_range:
+            source.rate, source.length = time_range.rate(self._rate), time_range.length(video.frames, self._rate)
         # The container's word on the shape of the pixels beats the codec's, which may change in mid-stream.
         stated_aspect = video.sample_aspect_ratio if video.sample_aspect_ratio != decoder.sample_aspect_ratio else None
         audio = self._audio() if with_sound else None
-        seek = self._seek(part.start, timeline) if part and part.start and not source.live else None
+        seek = self._seek(time_range.start, timeline) if time_range and time_range.start and not source.live else None
         for packet in self._packets(seek):
             if packet is PASSED:
                 yield None
@@ -158,9 +158,9 @@ class Video:
                             continue
                         if number:
                             self.passed_over = number
-                            self.damage.forget()
+                            self.integrity.forget()
                     if decoded.is_corrupt:
-                        self.damage.note("a frame has errors")
+                        self.integrity.note("a frame has errors")
                     width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
                     self._check_pixels(width * decoded.height)
                     pixels = convert(decoded, width)
@@ -216,12 +216,12 @@ class Video:
             packets: Iterator[Any] = itertools.chain(ahead, self._demuxed)
             if seek and self._has_whole_index():
                 packets = seek.by_index(self._container)
-            packets = filter(self.damage.admits, packets)
+            packets = filter(self.integrity.admits, packets)
             yield from seek.from_keyframe(packets) if seek else packets
         except av.FFmpegError as error:
             if self._source.live:
                 raise
-            self.damage.note(cause_of(error))
+            self.integrity.note(cause_of(error))
             yield None
 
     def _decode(self, packet: Any) -> list[Any]:
@@ -230,7 +230,7 @@ class Video:
         try:
             return list(self._video.codec_context.decode(packet))
         except av.FFmpegError as error:
-            self.damage.note(cause_of(error))
+            self.integrity.note(cause_of(error))
             return []
 
     def close(self) -> None:

@@ -14,9 +14,9 @@ from PIL import Image, ImageOps
 
 from yolort.common.files import StrPath, writing
 from yolort.core.threads import thread_count
-from yolort.video.growing import GrowingFile
-from yolort.video.signals import uninterrupted
-from yolort.video.sources import Source
+from yolort.video.reading.sources import Source
+from yolort.video.writing.fragmented_mp4 import FragmentedMp4File
+from yolort.video.writing.signals import uninterrupted
 
 _TICK = Fraction(1, 90_000)
 _BT601, _LIMITED_RANGE = 6, 1  # the matrix that a player which ignores the tag assumes too
@@ -72,7 +72,7 @@ class VideoWriter:
 
     def _open(self, width: int, height: int) -> None:
         source = self._source
-        self._file = GrowingFile(self.path)
+        self._file = FragmentedMp4File(self.path)
         container = av.open(self._file, "w", "mp4", container_options=_MUXER)
         lookahead = min(int(_LOOKAHEAD_SECONDS * self._rate), _MOST_LOOKAHEAD)
         video: Any = container.add_stream("libx264", self._rate, _ENCODER | {"rc-lookahead": str(lookahead)})

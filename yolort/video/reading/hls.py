@@ -1,7 +1,7 @@
 """HTTP Live Streaming. FFmpeg demuxes the segments, and gets every playlist, key and segment from here.
 
 Left to itself, FFmpeg skips missing segments in silence, fetches every variant, and does not say whether a broadcast
-ended or was lost. The playlists that it is given name each part by a made-up URL, so it can open nothing else.
+ended or was lost. The playlists that it is given name each resource by a made-up URL, so it can open nothing else.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ import av
 import m3u8
 
 from yolort.common import limits, urls
-from yolort.video.download import Download, DownloadError, Session
+from yolort.video.reading.download import Download, DownloadError, Session
 
 _ROOT = "http://hls.invalid/"
 _MASTER = f"{_ROOT}master"
@@ -32,7 +32,9 @@ _OPTIONS = {
     "m3u8_hold_counters": _NEVER,
 }
 _TS_SYNC_BYTE, _TS_PACKET_BYTES = b"\x47", 188
-_LARGEST_WHOLE_PART = 2**30  # bytes of what is read at once: an encrypted segment, a key or an initialisation section
+_LARGEST_WHOLE_RESOURCE = (
+    2**30
+)  # bytes of what is read at once: an encrypted segment, a key or an initialisation section
 
 
 def is_playlist(head: bytes) -> bool:
@@ -40,7 +42,7 @@ def is_playlist(head: bytes) -> bool:
 
 
 class _LocalFile:
-    """A part of a playlist on disk, read as a `Download` is."""
+    """A file of a playlist on disk, read as a `Download` is."""
 
     failure = None
 
@@ -67,7 +69,7 @@ def _read_all(body: _Body, limit: int) -> bytes:
         content += more
     body.close()
     if len(content) > limit:
-        raise DownloadError(f"a part of the playlist is over the limit of {limit:,} bytes")
+        raise DownloadError(f"a file of the playlist is over the limit of {limit:,} bytes")
     if body.failure:
         raise body.failure
     return bytes(content)
@@ -111,7 +113,7 @@ def _decrypt(content: bytes, options: dict[str, str]) -> bytes:
             raise DownloadError("a segment cannot be decrypted") from None
 
 
-class _Part(NamedTuple):
+class _Resource(NamedTuple):
     url: str
     sequence: int | None = None  # None for a key or an initialisation section
     seconds: float = 0.0
@@ -122,7 +124,7 @@ class _Track:
 
     def __init__(self, name: str, url: str) -> None:
         self.url, self.stand_in = url, f"{_ROOT}{name}"
-        self.parts: dict[str, _Part] = {}
+        self.resources: dict[str, _Resource] = {}
         self.text, self.ended = "", False
         self.last_given: str | None = None
         self.restart()
@@ -133,14 +135,14 @@ class _Track:
         self._newest, self._grew_at = -1, time.monotonic()
 
     def load(self, playlist: Any, base: str, timeout: float) -> None:
-        parts: dict[str, _Part] = {}
+        resources: dict[str, _Resource] = {}
 
         def stand_in(reference: str, sequence: int | None = None, seconds: float = 0.0) -> str:
             url = _locate(base, reference)
             # A segment is known by its number and its name, since a server may sign its URL afresh on each load.
             identity = url if sequence is None else (sequence, reference.partition("?")[0])
             name = f"{self.stand_in}/{hashlib.sha256(ascii(identity).encode()).hexdigest()}"
-            parts[name] = _Part(url, sequence, seconds)
+            resources[name] = _Resource(url, sequence, seconds)
             return name
 
         playlist.segments[:] = [segment for segment in playlist.segments if segment.uri]  # not one still being made
@@ -154,7 +156,7 @@ class _Track:
                 segment.init_section.uri = stand_in(segment.init_section.uri)
         # A file on disk is read as far as it goes, as any other recording is.
         playlist.is_endlist = playlist.is_endlist or playlist.playlist_type == "vod" or not urls.scheme_of(base)
-        self.parts, self.text, self.ended = parts, playlist.dumps(), playlist.is_endlist
+        self.resources, self.text, self.ended = resources, playlist.dumps(), playlist.is_endlist
         newest = (playlist.media_sequence or 0) + len(playlist.segments)
         if newest > self._newest:
             self._newest, self._grew_at = newest, time.monotonic()
@@ -162,7 +164,7 @@ class _Track:
             raise DownloadError("no new segment came in time", passing=True, timed_out=True)
 
     def was_given(self, sequence: int) -> bool:
-        last = self.parts.get(self.last_given or "")
+        last = self.resources.get(self.last_given or "")
         return last is not None and last.sequence is not None and sequence <= last.sequence
 
 
@@ -267,8 +269,8 @@ class Playlist:
         for track in self._tracks.values():
             if name == track.stand_in:
                 return io.BytesIO(self._text_of(track).encode(errors="replace"))
-            if name in track.parts and not self.failure:
-                return self._open_part(track, name, options)
+            if name in track.resources and not self.failure:
+                return self._open_resource(track, name, options)
         return io.BytesIO()
 
     def _text_of(self, track: _Track) -> str:
@@ -280,30 +282,30 @@ class Playlist:
         self._loaded.discard(track)
         return f"{track.text}\n#EXT-X-ENDLIST\n" if self.failure else track.text
 
-    def _open_part(self, track: _Track, name: str, options: dict[str, str]) -> object:
-        part, start = track.parts[name], track.elapsed
-        if part.sequence is not None:
-            if track.was_given(part.sequence):
+    def _open_resource(self, track: _Track, name: str, options: dict[str, str]) -> object:
+        resource, start = track.resources[name], track.elapsed
+        if resource.sequence is not None:
+            if track.was_given(resource.sequence):
                 return io.BytesIO()
-            if track.next_sequence is not None and part.sequence > track.next_sequence:
+            if track.next_sequence is not None and resource.sequence > track.next_sequence:
                 self.gaps.append((start, f"segment {track.next_sequence} left the playlist before it was read"))
-            track.next_sequence, track.elapsed = part.sequence + 1, start + part.seconds
+            track.next_sequence, track.elapsed = resource.sequence + 1, start + resource.seconds
 
         def failed(error: DownloadError, has_answered: bool = True) -> None:
-            if part.sequence is not None and has_answered:
-                self.gaps.append((start, f"segment {part.sequence} cannot be read ({error})"))
+            if resource.sequence is not None and has_answered:
+                self.gaps.append((start, f"segment {resource.sequence} cannot be read ({error})"))
             else:  # the other segments would fail too
                 self.failure = error
 
         try:
             end = int(options["end_offset"]) if "end_offset" in options else None
-            body = self._fetch(part.url, int(options.get("offset", 0)), end)
-            if part.sequence is not None:
+            body = self._fetch(resource.url, int(options.get("offset", 0)), end)
+            if resource.sequence is not None:
                 track.last_given = name
             if "key" in options:
-                return io.BytesIO(_decrypt(_read_all(body, _LARGEST_WHOLE_PART), options))
-            if part.sequence is None:
-                return io.BytesIO(_read_all(body, _LARGEST_WHOLE_PART))
+                return io.BytesIO(_decrypt(_read_all(body, _LARGEST_WHOLE_RESOURCE), options))
+            if resource.sequence is None:
+                return io.BytesIO(_read_all(body, _LARGEST_WHOLE_RESOURCE))
         except DownloadError as error:
             failed(error, error.status is not None)
             return io.BytesIO()

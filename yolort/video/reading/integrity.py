@@ -1,4 +1,4 @@
-"""Noticing that a video is corrupt or cut short. FFmpeg passes over most of it in silence."""
+"""Checking a video's integrity. FFmpeg skips most corruption and truncation without an error."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ _SLACK_SECONDS = 0.25
 _ROUNDING_SECONDS = 0.005
 
 
-class Damage:
+class IntegrityCheck:
     """Watches one container's packets and frames go by, and remembers where they first went wrong."""
 
     def __init__(self, container: Any, video: Any) -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, reading, refuse_url
 from yolort.images import SUFFIXES
-from yolort.video.part import Part
-from yolort.video.reports import STANDARD_OUTPUT, Csv, JsonLines
+from yolort.video.reading.sources import VIDEO_SUFFIXES, Source, find_sources
+from yolort.video.reading.time_range import TimeRange
 from yolort.video.result import Result
-from yolort.video.sources import VIDEO_SUFFIXES, Source, find_sources
+from yolort.video.writing.reports import STANDARD_OUTPUT, Csv, JsonLines
 
 if TYPE_CHECKING:
     from yolort.core.interfaces import FrameDetector
@@ -59,20 +59,26 @@ class Outputs:
         return sources
 
     def open(
-        self, detector: "FrameDetector", part: Part | None, *, label_format: str, hide_labels: bool, tracked: bool
+        self,
+        detector: "FrameDetector",
+        time_range: TimeRange | None,
+        *,
+        label_format: str,
+        hide_labels: bool,
+        tracked: bool,
     ) -> list[Output]:
         """They write nothing until their first result."""
         outputs: list[Output] = [JsonLines(self.json)] if self.json else []
         if self.csv:
             outputs.append(Csv(self.csv, tracked))
         if self.labels:
-            from yolort.video.labels import LabelSaver
+            from yolort.video.writing.labels import LabelSaver
 
             outputs.append(LabelSaver(Path(self.labels), label_format, detector.info.spec.names))
         if self.save:
-            from yolort.video.save import Saver
+            from yolort.video.writing.save import Saver
 
-            outputs.append(Saver(Path(self.save), detector.threads, part, labels=not hide_labels))
+            outputs.append(Saver(Path(self.save), detector.threads, time_range, labels=not hide_labels))
         return outputs
 
 

@@ -1,4 +1,4 @@
-"""The file under a video that is being written, kept playable whichever write fails."""
+"""A fragmented MP4 file that stays playable whichever write fails."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 
-class GrowingFile:
+class FragmentedMp4File:
     """A file for FFmpeg's MP4 muxer, which appends fragments, and at the end an index.
 
     The muxer rewrites the head to point at the index before it writes the index, so changes to what came before the

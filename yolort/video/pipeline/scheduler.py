@@ -10,14 +10,16 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from yolort.core.cuda_threads import callers_cuda
 from yolort.core.detections import Detections
 from yolort.core.interfaces import FrameDetector
 from yolort.core.settings import Settings
-from yolort.video.read import Reading, timed_frames
-from yolort.video.result import End, Result, TimedFrame
-from yolort.video.sources import Source
+from yolort.video.reading.frames import timed_frames
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import Source, TimedFrame
+from yolort.video.result import Result
 
 _OPEN_FILES = 4  # at least; more for a plan with a larger batch
 _MOST_OPEN_FILES = 16
@@ -25,6 +27,13 @@ _LEAD_SECONDS = 0.05  # how long before the consumer needs it a live frame's res
 _STALE_SECONDS = 0.1  # beyond the time of two detections: at this age, a live result gives way to a newer frame
 _POLL_SECONDS = 0.25
 _JOIN_SECONDS = 1.0  # for a reader in a call that nothing can interrupt, such as the caller's own iterable
+
+
+class End(NamedTuple):
+    """Follows a source's last frame."""
+
+    source: Source
+    error: BaseException | None
 
 
 @dataclass(eq=False)
@@ -46,17 +55,17 @@ class _Ticket:
     found: Detections | None = None
 
 
-class Pipeline:
+class Scheduler:
     def __init__(
         self,
         detector: FrameDetector,
         settings: Settings,
         sources: Sequence[Source],
-        reading: Reading,
+        options: ReadOptions,
         batch: int,
         gpu: int | None,
     ) -> None:
-        self._detector, self._settings, self._sources, self._reading = detector, settings, sources, reading
+        self._detector, self._settings, self._sources, self._options = detector, settings, sources, options
         self._batch, self._lanes, self._gpu = batch, detector.engine.lanes, gpu
         self._changed = threading.Condition()
         self._feeds: list[_Feed] = []
@@ -87,7 +96,7 @@ class Pipeline:
 
         queues = list(self._queues())
         decoders = sum(queue[0].kind in ("file", "url", "camera") for queue in queues)
-        self._reading.threads = max(self._detector.threads // max(decoders, 1), 1)
+        self._options.threads = max(self._detector.threads // max(decoders, 1), 1)
         for queue in queues:
             self._feeds.append(_Feed())
             self._readers.append(thread("read", self._read, self._feeds[-1], queue))
@@ -104,7 +113,7 @@ class Pipeline:
         yield from (deque([source]) for source in self._sources if source.kind in ("url", "camera", "frames"))
 
     def _read(self, feed: _Feed, queue: deque[Source]) -> None:
-        while not self._reading.stop.is_set():
+        while not self._options.stop.is_set():
             with self._changed:
                 if not queue:
                     feed.open = False
@@ -116,7 +125,7 @@ class Pipeline:
                 self._read_source(feed, source)
             except Exception as caught:
                 error = caught
-            self._reading.working.discard(source)
+            self._options.working.discard(source)
             with self._changed:
                 feed.waiting.append(End(source, error))
                 self._changed.notify_all()
@@ -126,11 +135,11 @@ class Pipeline:
             with self._changed:
                 feed.waiting.clear()
 
-        stop, depth = self._reading.stop, max(2, -(-2 * self._batch // len(self._feeds)))
-        with contextlib.closing(timed_frames(source, self._reading, forget)) as run:
+        stop, depth = self._options.stop, max(2, -(-2 * self._batch // len(self._feeds)))
+        with contextlib.closing(timed_frames(source, self._options, forget)) as run:
             start = time.perf_counter()
             for frame in run:
-                self._reading.working.add(source)
+                self._options.working.add(source)
                 with self._changed:
                     if source.live:
                         self._any_live = True
@@ -170,17 +179,17 @@ class Pipeline:
     def _work(self) -> None:
         while True:
             with self._changed:
-                while not self._reading.stop.is_set() and not (batch := self._take()):
+                while not self._options.stop.is_set() and not (batch := self._take()):
                     self._changed.wait(_POLL_SECONDS)
                     _ = self._detector.engine  # raises once the detector is closed, which ends the stream
-                if self._reading.stop.is_set():
+                if self._options.stop.is_set():
                     return
             stages: dict[str, float] = {}
-            start = self._reading.clock()
+            start = self._options.clock()
             frames = [ticket.item.pixels for ticket in batch if isinstance(ticket.item, TimedFrame)]
             found = self._detector.detect(frames, self._settings, stages)
             with self._changed:
-                self._detect_seconds += (self._reading.clock() - start - self._detect_seconds) / 4
+                self._detect_seconds += (self._options.clock() - start - self._detect_seconds) / 4
                 for stage, seconds in stages.items():
                     self.seconds[stage] += seconds
                 for ticket, detections in zip(batch, found, strict=True):
@@ -190,13 +199,13 @@ class Pipeline:
     def next(self) -> Result | End | None:
         """Waits for the next result. None when there are no more."""
         with self._changed:
-            if not self._started and not self._reading.stop.is_set():
+            if not self._started and not self._options.stop.is_set():
                 self._start()
             if self._left_at is not None:
-                away = self._reading.clock() - self._left_at
+                away = self._options.clock() - self._left_at
                 self._consumer_seconds, self._left_at = max(away, (away + self._consumer_seconds) / 2), None
                 self._changed.notify_all()
-            while not self._reading.stop.is_set():
+            while not self._options.stop.is_set():
                 if self._tickets and (self._tickets[0].found is not None or isinstance(self._tickets[0].item, End)):
                     self._changed.notify_all()
                     if event := self._claim(self._tickets.popleft()):
@@ -211,7 +220,7 @@ class Pipeline:
         return None
 
     def _claim(self, ticket: _Ticket) -> Result | End | None:
-        frame, now = ticket.item, self._reading.clock()
+        frame, now = ticket.item, self._options.clock()
         if isinstance(frame, End):
             self._delivered.pop(frame.source, None)
             return frame
@@ -227,9 +236,9 @@ class Pipeline:
 
     def _halt(self, failure: BaseException | None = None) -> None:
         with self._changed:
-            if not self._reading.stop.is_set():
+            if not self._options.stop.is_set():
                 self._failure = failure
-            self._reading.halt()
+            self._options.halt()
             self._changed.notify_all()
 
     def close(self) -> None:

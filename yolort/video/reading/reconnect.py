@@ -3,24 +3,21 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import av
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.urls import LIVE_SCHEMES, scheme_of
-from yolort.video.connect import Connector, Replay
-from yolort.video.decode import Video, cause_of
-from yolort.video.download import DownloadError
-from yolort.video.interrupt import interrupt_on
-from yolort.video.part import Selector
-from yolort.video.result import TimedFrame
-from yolort.video.sources import Source
-from yolort.video.timeline import Timeline
-
-if TYPE_CHECKING:
-    from yolort.video.read import Reading
+from yolort.video.reading.connect import Connector, Replay
+from yolort.video.reading.decode import Video, cause_of
+from yolort.video.reading.download import DownloadError
+from yolort.video.reading.interrupt import interrupt_on
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import Source, TimedFrame
+from yolort.video.reading.time_range import Selector
+from yolort.video.reading.timeline import Timeline
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 5.0  # seconds between attempts to connect; it doubles
 _CATCH_UP_SPEED = 1.25
@@ -52,30 +49,30 @@ def _outage_of(error: Exception) -> _Outage:
 
 
 class VideoReader:
-    def __init__(self, source: Source, reading: "Reading") -> None:
-        self._source, self._reading, self._timeline = source, reading, Timeline()
-        self._connector = Connector(source, reading)
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self._source, self._options, self._timeline = source, options, Timeline()
+        self._connector = Connector(source, options)
         self._count, self._last_frame_at = 0, time.monotonic()
-        self._selector = reading.part and Selector(reading.part)
-        if source.kind == "url" and reading.live is not None:
-            source.live = reading.live
+        self._selector = options.time_range and Selector(options.time_range)
+        if source.kind == "url" and options.live is not None:
+            source.live = options.live
 
     def timed_frames(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
         abort = self._connector.session.abort
-        self._reading.aborts.add(abort)
+        self._options.aborts.add(abort)
         try:
             yield from self._across_connections(on_outage)
-            if self._selector and self._count and not self._reading.stop.is_set():
+            if self._selector and self._count and not self._options.stop.is_set():
                 self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
         finally:
-            self._reading.aborts.discard(abort)
+            self._options.aborts.discard(abort)
 
     def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
-        source, reading, wait, lost_at = self._source, self._reading, _FIRST_WAIT, time.monotonic()
+        source, options, wait, lost_at = self._source, self._options, _FIRST_WAIT, time.monotonic()
         if source.kind != "file":
-            interrupt_on(reading.stop)
+            interrupt_on(options.stop)
         lost_by = _CLOSED  # how the last connection that gave frames ended
-        while not reading.stop.is_set():
+        while not options.stop.is_set():
             count = self._count
             try:
                 outage = yield from self._attempt()
@@ -83,7 +80,7 @@ class VideoReader:
                 if lost_by is _CLOSED:
                     return
                 raise self._failure(lost_by) from None
-            if outage is None or reading.stop.is_set():
+            if outage is None or options.stop.is_set():
                 return
             if self._count > count:
                 wait, lost_at, lost_by = _FIRST_WAIT, time.monotonic(), outage
@@ -93,7 +90,7 @@ class VideoReader:
                 raise self._failure(outage)
             if wait == _FIRST_WAIT:
                 log.warning("%s: %s; trying to connect again", source.name, outage.cause)
-            reading.stop.wait(wait)
+            options.stop.wait(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
 
     def _attempt(self) -> Generator[TimedFrame, None, _Outage | None]:
@@ -104,10 +101,10 @@ class VideoReader:
             with av.logging.Capture() as lines, connector.connect() as opened:
                 if not isinstance(opened, Video):
                     source.kind, source.live, source.length, source.relative = "image", False, 1, Path()
-                    yield TimedFrame(source, 0, 0.0, opened, self._reading.clock())
+                    yield TimedFrame(source, 0, 0.0, opened, self._options.clock())
                     return None
                 yield from self._frames_of(opened, lines.clear)
-                if self._reading.stop.is_set():
+                if self._options.stop.is_set():
                     return None
                 if self._selector and self._selector.is_over:
                     self._check_read(opened, whole=False)
@@ -133,13 +130,13 @@ class VideoReader:
         if self._count:
             return not source.live or self._connector.has_end
         if source.live:
-            return outage.refused or (source.kind == "camera" and len(self._reading.working) == 0)
+            return outage.refused or (source.kind == "camera" and len(self._options.working) == 0)
         return source.kind == "file" or not outage.passing
 
     def _gives_up(self, waited: float) -> bool:
         """A source that has never answered is more likely mistyped than down: it is tried only while others work."""
-        reading = self._reading
-        return waited >= reading.reconnect or (not self._count and not reading.working and waited >= reading.timeout)
+        options = self._options
+        return waited >= options.reconnect or (not self._count and not options.working and waited >= options.timeout)
 
     def _failure(self, outage: _Outage) -> YolortError:
         source = self._source
@@ -155,22 +152,22 @@ class VideoReader:
         return YolortError(f"{source.name}: cannot read it ({outage.cause}). {remedy}")
 
     def _frames_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[TimedFrame]:
-        source, reading, connector = self._source, self._reading, self._connector
+        source, options, connector = self._source, self._options, self._connector
         is_paced = source.live and connector.segmented  # a segment comes all at once, and most of it would be dropped
         is_camera = source.live and source.kind == "url" and scheme_of(source.target) in LIVE_SCHEMES
         current_from, due, shown, selector = None, 0.0, 0.0, self._selector
-        video.damage.gaps = connector.gaps
+        video.integrity.gaps = connector.gaps
         self._timeline.resume(time.monotonic() - self._last_frame_at)
         heard_at = time.monotonic()
-        for frame in video.frames(self._timeline, reading.with_sound, reading.part):
+        for frame in video.frames(self._timeline, options.with_sound, options.time_range):
             after_packet()
-            if reading.stop.is_set():
+            if options.stop.is_set():
                 return
             while source.live and not connector.has_end and connector.gaps:
                 log.warning("%s: %s", source.name, connector.gaps.pop(0)[1])
             if frame is None:
                 silence = time.monotonic() - heard_at
-                if source.live and not is_paced and current_from is not None and silence > reading.timeout:
+                if source.live and not is_paced and current_from is not None and silence > options.timeout:
                     raise av.error.TimeoutError(110, "no frames")  # the sound goes on, but not the image
                 continue
             if is_paced:
@@ -178,29 +175,29 @@ class VideoReader:
                 now, interval = time.monotonic(), min(frame[0] - shown, 1.0)
                 due = now if current_from is None else due + interval
                 soonest = now if current_from is None else self._last_frame_at + interval / _CATCH_UP_SPEED
-                reading.stop.wait(max(due, soonest) - now)
+                options.stop.wait(max(due, soonest) - now)
             shown, self._last_frame_at = frame[0], time.monotonic()
             if current_from is None:
                 current_from = self._last_frame_at + _BACKLOG_SECONDS * is_camera
             if selector:
                 self._count, video.passed_over = self._count + video.passed_over, 0
-            video.damage.passed(self._count, frame[0])
+            video.integrity.passed(self._count, frame[0])
             self._count += 1
             if self._last_frame_at >= current_from:
                 if not selector:
-                    yield TimedFrame(source, self._count - 1, *frame, reading.clock())
+                    yield TimedFrame(source, self._count - 1, *frame, options.clock())
                 elif selector.wants(frame[0]):
-                    yield TimedFrame(source, self._count - 1, *frame, reading.clock(), self._count - selector.picked)
+                    yield TimedFrame(source, self._count - 1, *frame, options.clock(), self._count - selector.picked)
                 elif selector.is_over:
                     return
                 elif not selector.picked:
-                    reading.working.add(source)
+                    options.working.add(source)
                     if source.sound:
                         source.sound.drop_before(frame[0])
             heard_at = time.monotonic()
 
     def _check_read(self, video: Video, whole: bool) -> None:
-        """`whole` is false where reading stopped at the end of the part that was asked for."""
+        """`whole` is false where reading stopped at the end of the time range that was asked for."""
         source = self._source
         if source.live and not self._connector.has_end:
             return
@@ -209,6 +206,6 @@ class VideoReader:
                 f"{source.name}: gave no frames. An MP4 with its index at the end needs a server that takes range "
                 "requests. Download it and pass the file."
             )
-        problem = video.damage.verdict(self._connector.size(video), whole)
+        problem = video.integrity.verdict(self._connector.size(video), whole)
         if problem := problem or (None if self._count else "holds no frames"):
             raise YolortError(f"{source.name}: {problem}. {self._count} frames were read. Get an intact copy.")

@@ -11,9 +11,9 @@ from yolort.common.errors import YolortError
 from yolort.common.files import reading
 from yolort.data.formats.writers import WRITERS, EncodedImage
 from yolort.images.formats import DECODING_ERRORS, open_image, orientation
+from yolort.video.reading.sources import Source
 from yolort.video.result import Result
-from yolort.video.signals import uninterrupted
-from yolort.video.sources import Source
+from yolort.video.writing.signals import uninterrupted
 
 _COPIED_AS = {"JPEG": ".jpg", "PNG": ".png"}
 _QUALITY = 95

@@ -12,12 +12,12 @@ from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.interfaces import FrameDetector
 from yolort.core.settings import Settings
-from yolort.video import tracking
-from yolort.video.outputs import Output
-from yolort.video.pipeline import Pipeline
-from yolort.video.read import Reading
+from yolort.video.pipeline import tracking
+from yolort.video.pipeline.scheduler import Scheduler
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import Source
 from yolort.video.result import Result
-from yolort.video.sources import Source
+from yolort.video.writing.outputs import Output
 
 _ERRORS_SHOWN = 5
 
@@ -44,9 +44,9 @@ class _Writing:
                 stack.callback(self._open.pop().close)
 
 
-def _stop(pipeline: Pipeline, writing: _Writing) -> None:
+def _stop(scheduler: Scheduler, writing: _Writing) -> None:
     try:
-        pipeline.close()
+        scheduler.close()
     finally:
         writing.close()
 
@@ -68,7 +68,7 @@ class Stream:
         detector: FrameDetector,
         sources: Sequence[Source],
         settings: Settings,
-        reading: Reading,
+        options: ReadOptions,
         *,
         nvdec: bool = True,
         track: bool = False,
@@ -76,27 +76,27 @@ class Stream:
         on_error: Callable[[YolortError], object] | None = None,
     ) -> None:
         gpu = detector.engine.gpu.number if detector.engine.gpu else None
-        reading.gpu = gpu if nvdec else None
+        options.gpu = gpu if nvdec else None
         self._settings, self._track = settings, track
         self._trackers: dict[Source, tracking.Tracker] = {}
         if track:
             tracking.check_installed()
             settings = tracking.with_weak_boxes(settings)
-        self._pipeline = Pipeline(detector, settings, sources, reading, detector.engine.batch, gpu)
+        self._scheduler = Scheduler(detector, settings, sources, options, detector.engine.batch, gpu)
         self.outputs, self._writing = outputs, _Writing(outputs)
         self.on_end: Callable[[Source], object] | None = None
         self._on_error, self._unfinished = on_error, len(sources)
         self._errors: list[YolortError] = []
         self._count = 0
-        # The threads hold the pipeline and not this object, so dropping it stops them.
-        self._stop = weakref.finalize(self, _stop, self._pipeline, self._writing)
+        # The threads hold the scheduler and not this object, so dropping it stops them.
+        self._stop = weakref.finalize(self, _stop, self._scheduler, self._writing)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Result:
         try:
-            while event := self._pipeline.next():
+            while event := self._scheduler.next():
                 if isinstance(event, Result):
                     self._count += 1
                     if self._track:
@@ -120,13 +120,13 @@ class Stream:
         if not (tracker := self._trackers.get(result.origin)):
             tracker = self._trackers[result.origin] = tracking.Tracker(self._settings)
         found = tracker.update(result.detections, result.time)
-        self._pipeline.seconds["track"] += time.perf_counter() - start
+        self._scheduler.seconds["track"] += time.perf_counter() - start
         return replace(result, detections=found)
 
     def _write(self, result: Result) -> None:
         start = time.perf_counter()
         self._writing.add(result)
-        self._pipeline.seconds["output"] += time.perf_counter() - start
+        self._scheduler.seconds["output"] += time.perf_counter() - start
 
     def _ended(self, source: Source, error: BaseException | None) -> None:
         self._unfinished -= 1
@@ -148,7 +148,7 @@ class Stream:
     @property
     def stages_ms(self) -> dict[str, float]:
         """The mean milliseconds that a frame has spent in each stage. Stages overlap."""
-        return {stage: 1e3 * seconds / max(self._count, 1) for stage, seconds in self._pipeline.seconds.copy().items()}
+        return {stage: 1e3 * seconds / max(self._count, 1) for stage, seconds in self._scheduler.seconds.copy().items()}
 
     def close(self) -> None:
         self._errors = []

@@ -6,20 +6,18 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import av
 
 from yolort.common.errors import YolortError
 from yolort.common.urls import scheme_of
 from yolort.core.frame import Frame, as_frame
-from yolort.video import hls, stills
-from yolort.video.decode import Video
-from yolort.video.download import Download, DownloadError, Session
-from yolort.video.sources import Source
-
-if TYPE_CHECKING:
-    from yolort.video.read import Reading
+from yolort.video.reading import hls, stills
+from yolort.video.reading.decode import Video
+from yolort.video.reading.download import Download, DownloadError, Session
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import Source
 
 _NETWORK_PROTOCOLS = "httpproxy,tls,tcp,udp,rtp,srtp,rtmp,rtmps"
 _LARGEST_STILL = 2**29  # bytes
@@ -41,10 +39,10 @@ class Replay(Exception):
 class Connector:
     """Connects to one source as often as it takes, and sets its `live`."""
 
-    def __init__(self, source: Source, reading: "Reading") -> None:
-        self._source, self._reading = source, reading
-        self.session = Session(reading.timeout)
-        self._hls = hls.Playlist(self.session, reading.timeout, reading.with_sound)
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self._source, self._options = source, options
+        self.session = Session(options.timeout)
+        self._hls = hls.Playlist(self.session, options.timeout, options.with_sound)
         self._feed: Download | hls.Playlist | None = None  # what FFmpeg reads from, unless it opens the source itself
         self.has_end = False  # whether the source said at the outset that it is finite
         self._first, self._fingerprint = True, b""
@@ -68,7 +66,7 @@ class Connector:
 
     def has_ended(self, video: Video) -> bool:
         """Once the frames of a connection have run out with no failure: whether the source has no more."""
-        return not self._source.live or self.has_end or self.playlist_ended or video.damage.reached_stated_end()
+        return not self._source.live or self.has_end or self.playlist_ended or video.integrity.reached_stated_end()
 
     def size(self, video: Video) -> int | None:
         """The source's length in bytes, once it has been read."""
@@ -95,7 +93,7 @@ class Connector:
             yield opened
 
     def _video(self, **arguments: Any) -> Video:
-        return Video(self._source, arguments, self._reading.gpu, self._reading.threads)
+        return Video(self._source, arguments, self._options.gpu, self._options.threads)
 
     def _open_file(self) -> Video:
         path = self._source.target
@@ -115,10 +113,10 @@ class Connector:
         if sys.platform == "darwin":
             return self._video(file=target, format="avfoundation", container_options={"framerate": "30"})
         device = f"/dev/video{target}" if target.isdecimal() else target
-        return self._video(file=device, format="v4l2", timeout=self._reading.timeout)
+        return self._video(file=device, format="v4l2", timeout=self._options.timeout)
 
     def _open_broadcast(self) -> Video:
-        url, timeout = self._source.target, self._reading.timeout
+        url, timeout = self._source.target, self._options.timeout
         options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rw_timeout": str(int(timeout * 1e6)), "tls_verify": "1"}
         options |= self._latency_options()
         if authorities := ssl.get_default_verify_paths().cafile:
@@ -137,11 +135,11 @@ class Connector:
         return {"fflags": "-genpts", "fpsprobesize": "0"} if self._source.live else {}  # both hold frames back
 
     def _open_playlist(self, top: Download | Path) -> Video:
-        arguments = self._hls.connect(top, from_start=self._reading.live is False)
+        arguments = self._hls.connect(top, from_start=self._options.live is False)
         self._feed = self._hls
         if self._first:
             self.has_end = self._hls.ended
-        if self._reading.live is None:
+        if self._options.live is None:
             self._source.live = self._source.live or not self.has_end
         return self._video(**arguments, timeout=_NO_TIMEOUT)
 
@@ -177,16 +175,16 @@ class Connector:
 
     def _classify(self, video: Video, download: Download) -> None:
         """An HTTP response that states no length may be a recording or a broadcast. Only its pace tells which."""
-        source, reading = self._source, self._reading
+        source, options = self._source, self._options
         self.has_end = download.size is not None or video.states_length
         if self.has_end:
             return
         if download.is_multipart:  # a camera, which sends the same image for as long as it has no signal
-            source.live = reading.live is not False
+            source.live = options.live is not False
             return
         earlier, self._fingerprint = self._fingerprint, video.fingerprint()
         if earlier and earlier == self._fingerprint:
             raise Replay
-        if reading.live is None and not source.live:
-            is_download = video.outruns_the_clock(reading.clock)
+        if options.live is None and not source.live:
+            is_download = video.outruns_the_clock(options.clock)
             source.live = not is_download or bool(download.failure and download.failure.timed_out)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from yolort.common.files import writing
 from yolort.drawing.boxes import draw
 from yolort.images import write_image
-from yolort.video.part import Part
+from yolort.video.reading.sources import Source
+from yolort.video.reading.time_range import TimeRange
 from yolort.video.result import Result
-from yolort.video.signals import uninterrupted
-from yolort.video.sources import Source
+from yolort.video.writing.signals import uninterrupted
 
 if TYPE_CHECKING:
-    from yolort.video.writer import VideoWriter
+    from yolort.video.writing.writer import VideoWriter
 
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 
@@ -24,8 +24,8 @@ _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 class Saver:
     """An image for each image and an MP4 for each other source, under `folder`. A name that is taken gets a number."""
 
-    def __init__(self, folder: Path, threads: int, part: Part | None, labels: bool) -> None:
-        self.folder, self._threads, self._part, self._labels = folder, threads, part or Part(), labels
+    def __init__(self, folder: Path, threads: int, time_range: TimeRange | None, labels: bool) -> None:
+        self.folder, self._threads, self._time_range, self._labels = folder, threads, time_range or TimeRange(), labels
         self._writers: dict[Source, VideoWriter] = {}
         self.saved: list[Path] = []
 
@@ -40,9 +40,9 @@ class Saver:
             self.saved.append(path)
             return
         if source not in self._writers:
-            from yolort.video.writer import VideoWriter
+            from yolort.video.writing.writer import VideoWriter
 
-            start = result.time if self._part.start else 0.0
+            start = result.time if self._time_range.start else 0.0
             self._writers[source] = VideoWriter(self._claim_video(source), source, self._threads, start)
         self._writers[source].write(frame, result.time)
 
@@ -63,7 +63,7 @@ class Saver:
 
     def finish(self, source: Source) -> None:
         if writer := self._writers.get(source):
-            writer.close(whole=self._part.end is None)
+            writer.close(whole=self._time_range.end is None)
             del self._writers[source]
         source.sound = None
 

@@ -71,7 +71,7 @@ class Converter:
         name, matrix = decoded.format.name, _MATRICES.get(decoded.colorspace)
         full_range = decoded.color_range == _FULL_RANGE or name.startswith("yuvj")
         if name == "cuda":
-            from yolort.video.nvdec import device_planes
+            from yolort.video.reading.nvdec import device_planes
 
             name = decoded.sw_format.name
             if matrix and name == "nv12" and decoded.width == width and width % 2 == decoded.height % 2 == 0:

@@ -7,8 +7,8 @@ from video.clips import difference, moving, read_clip, until_error, write_clip
 from video.servers import files_in, serving
 
 from yolort import YolortError
-from yolort.video.decode import Video
-from yolort.video.part import Part, Selector
+from yolort.video.reading.decode import Video
+from yolort.video.reading.time_range import Selector, TimeRange
 
 
 def encode(path, codec, options, times=None, **mux):
@@ -42,7 +42,7 @@ def seen(results):
 
 
 @pytest.mark.parametrize("name", CLIPS)
-def test_a_part_equals_that_of_the_whole_and_skips_decoding(detector, tmp_path, monkeypatch, name):
+def test_a_time_range_equals_that_of_the_whole_and_skips_decoding(detector, tmp_path, monkeypatch, name):
     codec, options, more = CLIPS[name]
     clip = encode(tmp_path / name, codec, options, **more)
     whole, decoded, decode = seen(detector.stream(clip)), [], Video._decode
@@ -56,17 +56,17 @@ def test_a_part_equals_that_of_the_whole_and_skips_decoding(detector, tmp_path, 
 
 
 def test_an_mp4_is_not_read_up_to_the_start(detector, tmp_path, monkeypatch):
-    from yolort.video.damage import Damage
+    from yolort.video.reading.integrity import IntegrityCheck
 
-    read, admits = [], Damage.admits
-    monkeypatch.setattr(Damage, "admits", lambda damage, packet: read.append(1) or admits(damage, packet))
+    read, admits = [], IntegrityCheck.admits
+    monkeypatch.setattr(IntegrityCheck, "admits", lambda integrity, packet: read.append(1) or admits(integrity, packet))
     results = detector.stream(encode(tmp_path / "a.mp4", "libx264", X264), start=3.4)
     assert [result.index for result in results] == [85, 86, 87, 88, 89]
     assert len(read) < 45
 
 
 @pytest.mark.parametrize(("name", "mux"), [("a.mp4", {}), ("a.m3u8", {"hls_time": "0.4", "hls_list_size": "0"})])
-def test_a_part_of_a_url(detector, tmp_path, name, mux):
+def test_a_time_range_of_a_url(detector, tmp_path, name, mux):
     whole = seen(detector.stream(write_clip(tmp_path / name, moving(60), audio="aac", **mux)))
     with serving(files_in(tmp_path)) as host:
         assert seen(detector.stream(f"http://{host}/{name}", start=1.8, end=2.2)) == whole[45:55]
@@ -81,11 +81,11 @@ def test_fps_keeps_the_sources_numbers_and_times(detector, clip):
 
 @pytest.mark.parametrize(("fps", "count"), [(30, 300), (60, 300), (10, 100), (7, 70), (0.5, 5)])
 def test_fps_holds_where_times_are_rounded(fps, count):
-    selector = Selector(Part(fps))
+    selector = Selector(TimeRange(fps))
     assert sum(selector.wants(round(k / 30, 3)) for k in range(300)) == count
 
 
-def test_a_saved_part_starts_at_zero_with_its_own_sound(detector, tmp_path):
+def test_a_saved_time_range_starts_at_zero_with_its_own_sound(detector, tmp_path):
     clip = write_clip(tmp_path / "a.mp4", frames := moving(75), audio="aac")
     list(detector.stream(clip, start=2, end=2.8, fps=5, save=tmp_path / "out", conf=1))
     times, saved = read_clip(tmp_path / "out/a.mp4")
@@ -103,7 +103,7 @@ def test_a_start_past_the_end_is_an_error(detector, clip):
         assert "last frame is at 1.56 s" in message
 
 
-def test_a_cut_counts_only_inside_the_part(detector, clip, tmp_path):
+def test_a_cut_counts_only_inside_the_time_range(detector, clip, tmp_path):
     (cut := tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[: clip.stat().st_size * 9 // 10])
     assert len(list(detector.stream(cut, end=0.4))) == 10
     assert "cut short" in until_error(detector.stream(cut, start=0.5))[1]

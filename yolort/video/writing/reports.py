@@ -11,8 +11,8 @@ from typing import Any, TextIO
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, reading, writing
 from yolort.core.detections import Detections
+from yolort.video.reading.sources import Source
 from yolort.video.result import Result
-from yolort.video.sources import Source
 
 STANDARD_OUTPUT = "-"
 _FRAME_COLUMNS = ["source", "frame", "time"]

@@ -1,0 +1,1 @@
+"""Finding sources, connecting to them, and decoding their frames."""

@@ -1,0 +1,89 @@
+"""Each kind of source as a sequence of timed frames."""
+
+import re
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from yolort.common.errors import YolortError
+from yolort.common.extras import install_command
+from yolort.core.frame import Frame, as_frame
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import Source, TimedFrame, is_av_frame
+from yolort.video.reading.time_range import Selector
+from yolort.video.reading.timeline import USUAL_RATE, Timeline
+
+
+def timed_frames(
+    source: Source, options: ReadOptions, on_outage: Callable[[], None]
+) -> Generator[TimedFrame, None, None]:
+    """Raises YolortError after the last image of a source that is broken."""
+    if source.kind == "missing":
+        raise YolortError(source.target)
+    if source.kind == "image":
+        yield TimedFrame(source, 0, 0.0, as_frame(source.target), options.clock())
+    elif source.kind == "frames":
+        yield from _from_iterable(source, options)
+    else:
+        _check_av()
+        from yolort.video.reading.reconnect import VideoReader
+
+        yield from VideoReader(source, options).timed_frames(on_outage)
+
+
+def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]:
+    """A frame's time is its own if it has one, else by the stated rate, and failing both, when it came."""
+    source.live, timeline, convert, start = bool(options.live), Timeline(), None, None
+    selector, seconds = options.time_range and Selector(options.time_range), None
+    if options.time_range:
+        source.rate = options.time_range.rate(None)
+    for index, item in enumerate(source.target):
+        now, stamp = options.clock(), None
+        start = now if start is None else start
+        if is_av_frame(item):
+            from yolort.video.reading.pixels import Converter
+
+            convert = convert or Converter()
+            stamp = item.time if item.time_base else None
+            item = convert(item, item.width)
+        try:
+            pixels = as_frame(item, options.color)
+        except YolortError as error:
+            raise YolortError(f"{source.name}, frame {index}: {error}") from error
+        if stamp is None and timeline.last is None:
+            seconds = index / options.frame_rate if options.frame_rate else now - start
+        else:
+            seconds = timeline.place(stamp, 1 / (options.frame_rate or USUAL_RATE))
+        if not selector:
+            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now)
+        elif selector.wants(seconds):
+            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now, index + 1 - selector.picked)
+        elif selector.is_over or options.stop.is_set():
+            break
+    if selector and seconds is not None and not options.stop.is_set():
+        selector.check_reached(source.name, seconds)
+
+
+def _own_copy(frame: Frame) -> Frame:
+    """The iterable may fill the same buffer again as soon as it is asked for the next frame."""
+    if not frame.on_device:
+        return replace(frame, arrays=tuple(np.array(array) for array in frame.arrays))
+    import torch
+
+    copy = replace(frame, arrays=tuple(array.clone() for array in frame.arrays))
+    torch.cuda.current_stream(frame.arrays[0].device).synchronize()  # it may write on another library's stream
+    return copy
+
+
+def _check_av() -> None:
+    def refusal(cause: str) -> YolortError:
+        return YolortError(f"video needs PyAV{cause}. Run: {install_command('video')}")
+
+    try:
+        import av
+    except ImportError as error:
+        raise refusal(f" ({error})") from error
+    # PyAV 19.1.0 aborts the process when an HTTP playlist's last segments are missing, and 19 has no metadata_errors.
+    if not (18, 1, 1) <= tuple(map(int, re.findall(r"\d+", av.__version__)[:3])) < (19,):
+        raise refusal(f" 18, from 18.1.1, and this is {av.__version__}")

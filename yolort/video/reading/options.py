@@ -1,0 +1,48 @@
+"""The options that say how a stream's sources are read."""
+
+import math
+import numbers
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from yolort.common.errors import YolortError
+from yolort.core.preprocessing import Color
+from yolort.core.threads import usable_cores
+from yolort.video.reading.sources import Source
+from yolort.video.reading.time_range import TimeRange
+
+
+@dataclass
+class ReadOptions:
+    """How the sources of one stream are read, and what their readers share."""
+
+    live: bool | None = None
+    timeout: float = 10.0
+    reconnect: float = math.inf
+    color: Color | None = None
+    gpu: int | None = None  # the one to decode on
+    with_sound: bool = False
+    frame_rate: float | None = None  # of iterables whose frames have no times
+    time_range: TimeRange | None = None  # None is every frame
+    threads: int = field(default_factory=usable_cores)  # for each decoder
+    clock: Callable[[], float] = time.monotonic  # by which frames age
+    stop: threading.Event = field(default_factory=threading.Event)
+    working: set[Source] = field(default_factory=set)  # those that have given a frame and have not ended
+    aborts: set[Callable[[], None]] = field(default_factory=set)  # each wakes a reader that waits on a socket
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout <= 86400:
+            raise YolortError(f"timeout is {self.timeout}. Use a number of seconds above 0, up to a day.")
+        if not self.reconnect >= 0:
+            raise YolortError(f"reconnect is {self.reconnect}. Use a number of seconds from 0 up.")
+        rate = self.frame_rate
+        if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < math.inf):
+            raise YolortError(f"frame_rate is {rate!r}. Use a number of frames a second above 0.")
+
+    def halt(self) -> None:
+        """Make every reader stop soon."""
+        self.stop.set()
+        for abort in self.aborts.copy():
+            abort()
