@@ -15,6 +15,10 @@ from video.clips import difference, moving, read_clip, until_error, write_clip
 from yolort import Detector
 from yolort.common.extras import install_command
 from yolort.images import read_rgb
+from yolort.video.reading import nvdec
+from yolort.video.reading.decode import Video
+from yolort.video.reading.sources import Source
+from yolort.video.reading.timeline import Timeline
 
 BARS = np.repeat(np.array([[(30, 30, 220), (30, 220, 30), (220, 30, 30), (240, 240, 240)]] * 32, np.uint8), 32, 1)
 
@@ -114,8 +118,6 @@ def test_jpegs_back_to_back_are_a_video(detector, tmp_path):
 
 @pytest.mark.parametrize(("threads", "videos", "each"), [(1, 1, 1), (3, 1, 3), (4, 2, 2), (1, 2, 1)])
 def test_decoders_share_the_detectors_threads(tiny_plan, clip, monkeypatch, threads, videos, each):
-    from yolort.video.reading.decode import Video
-
     counts, close = [], Video.close
     monkeypatch.setattr(Video, "close", lambda video: counts.append(video._video.thread_count) or close(video))
     with Detector(tiny_plan, threads=threads) as detector:
@@ -197,11 +199,6 @@ def test_a_name_is_only_a_name(detector, clip, tmp_path, monkeypatch, name):
 
 
 def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip, monkeypatch, caplog):
-    from yolort.video.reading import nvdec
-    from yolort.video.reading.decode import Video
-    from yolort.video.reading.sources import Source
-    from yolort.video.reading.timeline import Timeline
-
     def missing(name):
         raise OSError(name)
 
@@ -219,9 +216,30 @@ def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip
     assert caplog.text.count("libnvcuvid is missing") == 1
 
 
+def test_a_video_that_nvdec_refuses_is_decoded_on_all_threads_and_says_so_once(tmp_path, monkeypatch, caplog):
+    """NVDEC has no FFV1 decoder, which PyAV finds out without a GPU."""
+    monkeypatch.setattr(nvdec, "accelerator", nvdec._settings)
+    path = write_clip(tmp_path / "a.mkv", moving(5), codec="ffv1")
+    video = Video(Source("file", "a.mkv", path), {"file": str(path)}, gpu=0, threads=5)
+    assert sum(map(bool, video.frames(Timeline(), False))) == 5
+    assert video._video.thread_count == 5
+    assert caplog.text.count("a.mkv: decoding on the CPU, since NVDEC refused this video (ffv1, yuv420p, 96x64)") == 1
+
+
+def test_nvdec_is_judged_by_the_frames_that_come_out(clip, monkeypatch):
+    with av.open(str(clip)) as container:
+        decoder = container.streams.video[0].codec_context
+        packets = list(container.demux(video=0))
+        assert not nvdec.accepts(decoder, packets, None)
+        assert not decoder.is_open, "the stream's decoder can still be given its threads"
+        on_gpu = SimpleNamespace(format=SimpleNamespace(name="cuda"))
+        trial = SimpleNamespace(decode=lambda packet: [on_gpu])
+        monkeypatch.setattr(av, "CodecContext", SimpleNamespace(create=lambda *_, hwaccel: trial))
+        assert nvdec.accepts(decoder, packets, None)
+
+
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
     from yolort.core.driver import cuda_version
-    from yolort.video.reading import nvdec
 
     if cuda_version():
         pytest.skip("there is an NVIDIA driver")

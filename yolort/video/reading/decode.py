@@ -11,6 +11,7 @@ from typing import Any
 import av
 
 from yolort.common import limits
+from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.frame import Frame
 from yolort.video.reading import nvdec
@@ -56,10 +57,10 @@ class Video:
 
     def __init__(self, source: Source, arguments: dict[str, Any], gpu: int | None, threads: int) -> None:
         self._source, self._threads = source, min(threads, _MOST_THREADS)
-        hwaccel = None if gpu is None else nvdec.accelerator(gpu)
+        self._hwaccel = None if gpu is None else nvdec.accelerator(gpu)
         # FFmpeg decodes a few frames to probe a stream, so the limit has to hold from the start.
         limit = {"max_pixels": str(limits.IMAGE_PIXELS)}
-        self._container: Any = av.open(**arguments, options=limit, metadata_errors="replace", hwaccel=hwaccel)
+        self._container: Any = av.open(**arguments, options=limit, metadata_errors="replace", hwaccel=self._hwaccel)
         container = self._container
         cover = av.stream.Disposition.attached_pic
         videos = [stream for stream in container.streams.video if not stream.disposition & cover]
@@ -136,7 +137,7 @@ class Video:
         decoder, interval = video.codec_context, self._interval
         self._check_pixels(decoder.width * decoder.height)
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
-        video.thread_count = min(self._threads, nvdec.THREADS) if decoder.is_hwaccel else self._threads
+        video.thread_count = self._thread_count()
         source.rate, source.length = self._rate, video.frames or None
         if time_range:
             source.rate, source.length = time_range.rate(self._rate), time_range.length(video.frames, self._rate)
@@ -161,6 +162,8 @@ class Video:
                             self.integrity.forget()
                     if decoded.is_corrupt:
                         self.integrity.note("a frame has errors")
+                    if self._hwaccel and decoded.format.name != "cuda":
+                        self._report_fallback(decoded)
                     width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
                     self._check_pixels(width * decoded.height)
                     pixels = convert(decoded, width)
@@ -169,6 +172,20 @@ class Video:
                         source.sound.place(timeline.offset)
                     yield seconds, pixels
             yield None
+
+    def _thread_count(self) -> int:
+        """NVDEC has surfaces for only a few frame threads. A live source's slice threads need none."""
+        if self._hwaccel is None or self._source.live:
+            return self._threads
+        decoder = self._video.codec_context
+        if decoder.is_hwaccel and nvdec.accepts(decoder, self._read_ahead(), self._hwaccel):
+            return min(self._threads, nvdec.THREADS)
+        return self._threads
+
+    def _report_fallback(self, decoded: Any) -> None:
+        self._hwaccel = None  # so that it is said once
+        kind = f"{self._video.codec_context.name}, {decoded.format.name}, {decoded.width}x{decoded.height}"
+        log.warning("%s: decoding on the CPU, since NVDEC refused this video (%s)", self._source.name, kind)
 
     def _seek(self, start: float, timeline: Timeline) -> Seek | None:
         """Decodes the first frame, from which times count. None where packets cannot be counted or timed as frames."""
