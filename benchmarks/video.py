@@ -164,8 +164,9 @@ def _watch_cameras(detector: Detector, cameras: list[Camera], pause: float) -> d
     for timer in timers:
         timer.start()
     try:
-        for result in detector.stream([camera.url for camera in cameras]):
-            now, number = time.monotonic(), int(result.source.rpartition("/")[2])
+        for result in detector.stream({str(number): camera.url for number, camera in enumerate(cameras)}):
+            now = time.monotonic()
+            number = int(result.source)
             ages.append(1e3 * (now - cameras[number].sent_at[number_of(result)]))
             seen[number].append(now - start)
             if now - start > END_AT:

@@ -205,7 +205,8 @@ class Detector:
 
         Args:
             source: a video, an image, a folder, a glob, a URL, a camera's number, an iterable of frames, or a list of
-                these. An iterable is read in another thread, and its frames are copied.
+                these, or a mapping from names of your own to these. An iterable is read in another thread, and its
+                frames are copied.
             track: give each detection a `tracker_id` that follows its object. Each source has its own ids.
             fps: take at most this many frames of each second.
             start: leave out the frames before this many seconds. A result keeps the source's own index and time.

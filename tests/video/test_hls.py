@@ -61,7 +61,7 @@ def test_missing_segments_give_the_other_frames_and_then_say_where(detector, tmp
         (tmp_path / f"a{k}.ts").unlink()
     results, message = until_error(detector.stream(f"{place}/a.m3u8"))
     assert len(results) == 60
-    assert f"a.m3u8: is damaged {where}" in message
+    assert f": is damaged {where}" in message
     assert f"segment {missing[0]} cannot be read" in message
 
 

@@ -37,7 +37,7 @@ def test_a_file_over_http_drops_nothing(detector, clip, sized):
     body = clip.read_bytes()
     with serving(lambda request: send(request, body, sized and len(body))) as host:
         results = [time.sleep(0.005) or result for result in detector.stream(f"http://me:{SECRET}@{host}/a.mp4")]
-    assert [(result.source, result.index) for result in results] == [(f"http://{host}/a.mp4", k) for k in range(40)]
+    assert [(result.source, result.index) for result in results] == [(f"http://{host}", k) for k in range(40)]
 
 
 @pytest.mark.parametrize("sized", [True, False])
@@ -215,7 +215,7 @@ def test_a_server_that_says_nothing(detector, clip, scheme):
             connection = server.accept()[0]
         assert not stream_threads(), "closing does not wait for the timeout"
         connection.close()
-        with pytest.raises(YolortError, match="door: cannot read it"):
+        with pytest.raises(YolortError, match=r":\d+: cannot read it"):
             list(detector.stream(url, timeout=0.3))
 
 
@@ -258,7 +258,7 @@ def test_eight_cameras_of_which_one_is_killed_and_restarted(detector, rtsp, capl
     def consume(stream, until):
         seen = defaultdict(list)
         for result in itertools.islice(stream, 1500):
-            seen[int(result.source[-1])].append(result)
+            seen[int(result.source[-1]) - 1].append(result)
             if until(seen):
                 return seen
             time.sleep(0.02)

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -65,14 +65,31 @@ class TimedFrame(NamedTuple):
 
 def find_sources(given: Any, *outputs: Path) -> list[Source]:
     """Folders and globs are listed once, now. They leave out what is in the folders `outputs`."""
+    if isinstance(given, Mapping):
+        return [source for name, item in given.items() for source in _renamed(_sources_in(item, outputs), str(name))]
     several = isinstance(given, list | tuple) and not all(map(_is_frame, given))
     sources = [source for item in (given if several else [given]) for source in _sources_in(item, outputs)]
-    seen: Counter[str] = Counter()
-    for source in sources:
-        seen[source.name] += 1
-        if source.kind in ("url", "frames") and seen[source.name] > 1:
-            source.name += f" #{seen[source.name]}"
+    _number(sources)
     return sources
+
+
+def _renamed(sources: list[Source], name: str) -> list[Source]:
+    """Give a source the caller's name for it. The files of a folder get that name before their own."""
+    for source in sources:
+        source.name = name if len(sources) == 1 else str(name / source.relative)
+    return sources
+
+
+def _number(sources: list[Source]) -> None:
+    """A URL that its host does not identify gets its number among the URLs. Iterables are numbered from the second."""
+    streams = [source for source in sources if source.kind == "url"]
+    counts = Counter(source.name for source in streams)
+    for number, source in enumerate(streams, 1):
+        if counts[source.name] > 1 or source.name.endswith("://"):
+            source.name += f" #{number}"
+    iterables = [source for source in sources if source.kind == "frames"]
+    for number, source in enumerate(iterables[1:], 2):
+        source.name += f" #{number}"
 
 
 def is_av_frame(item: Any) -> bool:
