@@ -84,7 +84,7 @@ def test_a_chunked_recording_that_lacks_its_last_chunk(detector, broadcast):
     results = []
     with (
         serving(lambda request: send_chunked(request, broadcast[: 188 * 300], finish=False)) as host,
-        pytest.raises(YolortError, match=r"was lost after frame \d+ .* closed early"),
+        pytest.raises(YolortError, match=r"was lost after frame \d+ .* closed early.* pass --live"),
     ):
         results.extend(detector.stream(f"http://{host}/a.ts"))
     assert 10 < len(results) == results[-1].index + 1 < 200
@@ -97,15 +97,20 @@ def test_a_recording_that_is_called_live_is_not_replayed(detector, broadcast, si
     assert results[-1].index == 199
 
 
-@pytest.mark.parametrize(("burst", "speed", "is_download"), [(0, 1, False), (100, 1, False), (0, 3, True)])
-def test_a_broadcast_is_told_from_a_download_by_its_pace(broadcast, burst, speed, is_download):
-    from yolort.video.reading.decode import Video
-    from yolort.video.reading.sources import Source
+def test_a_slow_download_of_no_stated_length_keeps_every_frame(detector, tmp_path):
+    """Three seconds of video take longer than that to arrive, and then meet a consumer that is behind."""
+    body = write_clip(tmp_path / "a.ts", moving(75)).read_bytes()
 
-    video = Video(Source("url", "a", None), {"file": io.BytesIO(broadcast)}, None, 1)
-    arrivals = (max(packet - burst, 0) / 25 / speed for packet in itertools.count())
-    assert video.outruns_the_clock(arrivals.__next__) == is_download
-    video.close()
+    def answer(request):
+        send(request, b"")
+        for piece in np.array_split(np.frombuffer(body, np.uint8), 40):
+            request.wfile.write(piece.tobytes())
+            time.sleep(0.08)
+
+    with serving(answer) as host:
+        results = [time.sleep(0.01) or result for result in itertools.islice(detector.stream(f"http://{host}/a"), 99)]
+    assert [result.index for result in results] == [*range(75)]
+    assert not results[-1].origin.live
 
 
 @pytest.mark.parametrize("scheme", ["Basic", "Digest"])
@@ -231,7 +236,7 @@ def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast,
         over.wait(60)
 
     with serving(answer) as host, pytest.raises(YolortError, match=r"was lost after frame 3\d\d"):
-        results.extend(detector.stream(f"http://{host}/live", timeout=1, reconnect=1.5))
+        results.extend(detector.stream(f"http://{host}/live", live=True, timeout=1, reconnect=1.5))
     over.set()
     assert results[0].index < 200 < results[-1].index
     assert all(a.index < b.index and a.time < b.time for a, b in itertools.pairwise(results))

@@ -33,11 +33,11 @@ _NOT_THE_TRANSPORT = (
 
 
 class Replay(Exception):
-    """A source that was taken for a broadcast has begun again from its first frame, so it is a recording."""
+    """A source that the caller called live has begun again from its first frame, so it is a recording."""
 
 
 class Connector:
-    """Connects to one source as often as it takes, and sets its `live`."""
+    """Connects to one source as often as it takes. Multipart HTTP, and HLS with no end, make the source `live`."""
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self._source, self._options = source, options
@@ -88,7 +88,10 @@ class Connector:
             if isinstance(opened, Video):
                 stack.callback(opened.close)
                 if isinstance(self._feed, Download):
-                    self._classify(opened, self._feed)
+                    self.has_end = self._feed.size is not None or opened.states_length
+                    # A multipart camera with no signal sends the same image, which is no replay.
+                    if source.live and not self.has_end and not self._feed.is_multipart:
+                        self._check_for_replay(opened)
             self._first = False
             yield opened
 
@@ -150,6 +153,8 @@ class Connector:
         self._feed = download
         if stills.has_image_signature(head) and (frame := self._still_in(download)):
             return frame
+        if download.is_multipart and self._options.live is None:
+            self._source.live = True
         return self._video(
             file=download,
             format="mpjpeg" if download.is_multipart else None,
@@ -173,18 +178,9 @@ class Connector:
             except YolortError as error:
                 raise YolortError(str(error).replace(file.name, self._source.name)) from None
 
-    def _classify(self, video: Video, download: Download) -> None:
-        """An HTTP response that states no length may be a recording or a broadcast. Only its pace tells which."""
-        source, options = self._source, self._options
-        self.has_end = download.size is not None or video.states_length
-        if self.has_end:
-            return
-        if download.is_multipart:  # a camera, which sends the same image for as long as it has no signal
-            source.live = options.live is not False
-            return
-        earlier, self._fingerprint = self._fingerprint, video.fingerprint()
+    def _check_for_replay(self, video: Video) -> None:
+        """A recording that the caller has called live would otherwise be read again each time that it ends."""
+        earlier = self._fingerprint
+        self._fingerprint = video.fingerprint()
         if earlier and earlier == self._fingerprint:
             raise Replay
-        if options.live is None and not source.live:
-            is_download = video.outruns_the_clock(options.clock)
-            source.live = not is_download or bool(download.failure and download.failure.timed_out)

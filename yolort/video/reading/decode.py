@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import av
@@ -28,9 +28,6 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would render a te
 _NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
 _HIGHEST_RATE = 1000  # with too few frames to go by, FFmpeg gives the clock's rate
 _MOST_THREADS = 16  # FFmpeg's own ceiling, since each frame thread holds frames
-# A broadcast may open with a burst, but then brings a second of video each second. A download keeps its speed.
-_PACE_WINDOW_SECONDS, _DOWNLOAD_SPEED = 1.0, 1.5
-_LONGEST_BURST_SECONDS, _LARGEST_BURST_BYTES = 30.0, 2**26
 _LATEST_STAMP = 2**60
 
 
@@ -108,23 +105,6 @@ class Video:
         """Equal for two connections that begin with the same frame at the same time stamp."""
         packet = next(self._read_ahead(), None)
         return b"" if packet is None else hashlib.sha256(b"%a %b" % (packet.pts, bytes(packet))).digest()
-
-    def outruns_the_clock(self, clock: Callable[[], float]) -> bool:
-        """Whether the video arrives faster than it plays, up to its end or for longer than a broadcast could."""
-        timeline, start, size = Timeline(), clock(), 0
-        arrivals: deque[tuple[float, float]] = deque([(start, 0.0)])  # when a packet came, and its time in the video
-        for packet in self._read_ahead():
-            stamp = None if packet.dts is None else float(packet.dts * packet.time_base)
-            now, seconds, size = clock(), timeline.place(stamp, self._interval), size + packet.size
-            while len(arrivals) > 1 and now - arrivals[1][0] >= _PACE_WINDOW_SECONDS:
-                arrivals.popleft()
-            waited, gained = now - arrivals[0][0], seconds - arrivals[0][1]
-            if waited >= _PACE_WINDOW_SECONDS and gained < _DOWNLOAD_SPEED * waited:
-                return False
-            if seconds - (now - start) > _LONGEST_BURST_SECONDS or size > _LARGEST_BURST_BYTES:
-                break
-            arrivals.append((now, seconds))
-        return True
 
     def frames(
         self, timeline: Timeline, with_sound: bool, time_range: TimeRange | None = None

@@ -9,7 +9,7 @@ import av
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.urls import LIVE_SCHEMES, scheme_of
+from yolort.common.urls import LIVE_SCHEMES, redact, scheme_of
 from yolort.video.reading.connect import Connector, Replay
 from yolort.video.reading.decode import Video, cause_of
 from yolort.video.reading.download import DownloadError
@@ -142,13 +142,16 @@ class VideoReader:
         source = self._source
         if self._count:
             place = f"after frame {self._count - 1} ({self._timeline.last:.2f} s)"
-            return YolortError(
-                f"{source.name}: was lost {place}: {outage.cause}. {outage.remedy or 'Check the source.'}"
-            )
+            remedy = outage.remedy or "Check the source."
+            if source.kind == "url" and not source.live and not self._connector.has_end:
+                remedy += " If it is a broadcast, pass --live (live=True) to have it connected again."
+            return YolortError(f"{source.name}: was lost {place}: {outage.cause}. {remedy}")
         remedy = outage.remedy or {
             "file": "Check that it is a video, and that all of it was copied.",
             "camera": "Check that the camera is connected and not in use.",
         }.get(source.kind, "Check the address and the server.")
+        if source.kind == "url" and redact(source.target).endswith("://"):
+            remedy += " In a password, write / as %2F, ? as %3F and # as %23."
         return YolortError(f"{source.name}: cannot read it ({outage.cause}). {remedy}")
 
     def _frames_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[TimedFrame]:
