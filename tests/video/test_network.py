@@ -7,6 +7,8 @@ import io
 import itertools
 import logging
 import socket
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -137,6 +139,32 @@ def test_a_password_is_sent_when_asked_for_and_only_once(detector, clip, scheme)
     assert len(offers) == 2
 
 
+def test_a_login_follows_no_redirect_to_another_server(detector, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password mine\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    offers = []
+
+    def reply(request, status, header, value):
+        request.send_response(status)
+        request.send_header(header, value)
+        request.end_headers()
+
+    def stranger(request):
+        offers.append(request.headers["Authorization"])
+        reply(request, 401, "WWW-Authenticate", 'Basic realm="cam"')
+
+    def camera(request):
+        if request.headers["Authorization"] or request.path == "/open":
+            return reply(request, 302, "Location", f"http://{other}/a.mp4")
+        reply(request, 401, "WWW-Authenticate", 'Basic realm="cam"')
+
+    with serving(stranger) as other, serving(camera) as host:
+        for path in "open", "closed":
+            with pytest.raises(YolortError, match="401"):
+                list(detector.stream(f"http://me:{SECRET}@{host}/{path}"))
+    assert offers == [None, None]
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "AVIF", "PNG"])
 def test_a_picture_at_a_url_has_the_pixels_of_its_file(detector, tmp_path, kind):
     Image.fromarray(moving(1)[0]).save(path := tmp_path / "snapshot", kind)
@@ -218,10 +246,19 @@ def test_a_server_that_says_nothing(detector, clip, scheme):
         with detector.stream([url, clip], timeout=600) as stream:
             assert len(list(itertools.islice(stream, 40))) == 40
             connection = server.accept()[0]
-        assert not stream_threads(), "closing does not wait for the timeout"
+        assert [thread.daemon for thread in stream_threads()] == [True], "closing does not wait for the timeout"
         connection.close()
         with pytest.raises(YolortError, match=r":\d+: cannot read it"):
             list(detector.stream(url, timeout=0.3))
+
+
+@pytest.mark.parametrize("scheme", ["rtsp", "http"])
+def test_python_exits_while_a_reader_waits_on_a_silent_server(tiny_plan, clip, scheme):
+    program = "import sys, yolort; next(yolort.Detector(sys.argv[1]).stream(sys.argv[2:], timeout=600))"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"{scheme}://127.0.0.1:{server.getsockname()[1]}/door"
+        done = subprocess.run([sys.executable, "-c", program, tiny_plan, url, clip], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast, tmp_path):

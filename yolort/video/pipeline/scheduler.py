@@ -26,7 +26,8 @@ _MOST_OPEN_FILES = 16
 _LEAD_SECONDS = 0.05  # how long before the consumer needs it a live frame's result may be ready
 _STALE_SECONDS = 0.1  # beyond the time of two detections: at this age, a live result gives way to a newer frame
 _POLL_SECONDS = 0.25
-_JOIN_SECONDS = 1.0  # for a reader in a call that nothing can interrupt, such as the caller's own iterable
+# A reader that waits on a silent source is left behind after this. It is a daemon thread, and ends at its timeout.
+_JOIN_SECONDS = 0.3
 
 
 class End(NamedTuple):
@@ -238,7 +239,7 @@ class Scheduler:
         with self._changed:
             if not self._options.stop.is_set():
                 self._failure = failure
-            self._options.halt()
+            self._options.stop.set()
             self._changed.notify_all()
 
     def close(self) -> None:

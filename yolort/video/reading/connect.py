@@ -21,7 +21,6 @@ from yolort.video.reading.sources import Source
 
 _NETWORK_PROTOCOLS = "httpproxy,tls,tcp,udp,rtp,srtp,rtmp,rtmps"
 _LARGEST_STILL = 2**29  # bytes
-_NO_TIMEOUT = 1e5  # seconds. PyAV can be interrupted only with a timeout, and a playlist keeps its own.
 # Failures to open RTSP over TCP that UDP would meet too.
 _NOT_THE_TRANSPORT = (
     av.error.ExitError,
@@ -144,7 +143,7 @@ class Connector:
             self.has_end = self._hls.ended
         if self._options.live is None:
             self._source.live = self._source.live or not self.has_end
-        return self._video(**arguments, timeout=_NO_TIMEOUT)
+        return self._video(**arguments)
 
     def _open_http(self, download: Download) -> Video | Frame:
         head = download.peek(stills.SIGNATURE_BYTES)

@@ -4,24 +4,26 @@ FFmpeg's own client does not check the certificates of a playlist's segments, an
 from one that broke off.
 """
 
-import contextlib
 import functools
 import http.client
 import io
-import re
-import socket
+import logging
 import ssl
 import threading
-import urllib.error
-import urllib.request
-import weakref
 from pathlib import PurePosixPath
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-_FAILURES = (OSError, ValueError, http.client.HTTPException)
+import requests
+import urllib3
+from requests.auth import HTTPBasicAuth, HTTPDigestAuth
+
+_FAILURES = (OSError, ValueError, urllib3.exceptions.HTTPError)
 _CLOSED_EARLY = "the connection closed early"
 _SHORT_SEEK = 2**18  # bytes: reading past them is quicker than a new request
+
+# urllib3 logs each request's path and query, which may be secret.
+for _name in "urllib3.connection", "urllib3.connectionpool":
+    logging.getLogger(_name).addFilter(lambda _: not threading.current_thread().name.startswith("yolort-stream"))
 
 
 class DownloadError(Exception):
@@ -34,144 +36,84 @@ class DownloadError(Exception):
     """
 
     def __init__(
-        self,
-        cause: str,
-        status: int | None = None,
-        *,
-        passing: bool = False,
-        timed_out: bool = False,
-        untrusted: bool = False,
+        self, cause: str, status: int | None = None, *, passing: bool = False, untrusted: bool = False
     ) -> None:
         super().__init__(cause)
-        self.status, self.passing, self.timed_out, self.untrusted = status, passing, timed_out, untrusted
+        self.status = status
+        self.passing = passing
+        self.untrusted = untrusted
 
 
-def _explained(error: object) -> DownloadError:
-    if isinstance(error, urllib.error.HTTPError):
-        error.close()
-        cause = f"the server answered {error.code} {http.client.responses.get(error.code, '')}"
-        return DownloadError(cause, error.code, passing=error.code >= http.HTTPStatus.INTERNAL_SERVER_ERROR)
-    if isinstance(error, urllib.error.URLError):
-        error = error.reason
+def _explained(error: BaseException) -> DownloadError:
+    """The first cause of `error`, without the wrappers of requests and urllib3, which quote the URL."""
+    while error.__context__ and not isinstance(error, http.client.IncompleteRead):
+        error = error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):
         return DownloadError(f"the server's certificate is not trusted: {error.verify_message}", untrusted=True)
     if isinstance(error, TimeoutError):
-        return DownloadError("no data came in time", passing=True, timed_out=True)
-    if isinstance(error, http.client.IncompleteRead | http.client.RemoteDisconnected):
+        return DownloadError("no data came in time", passing=True)
+    if isinstance(error, OSError) and error.strerror:
+        return DownloadError(error.strerror, passing=True)
+    if isinstance(error, ConnectionError | http.client.IncompleteRead):
         return DownloadError(_CLOSED_EARLY, passing=True)
-    if isinstance(error, OSError):
-        return DownloadError(error.strerror or "the connection failed", passing=True)
     return DownloadError("the address or the answer is not valid HTTP")
 
 
-class _Connections(urllib.request.AbstractHTTPHandler):
-    """Opens HTTP and HTTPS connections, and remembers their sockets so that another thread can end them."""
-
-    http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-        self._lock, self._aborted = threading.Lock(), False
-
-    @functools.cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
-
-    def http_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(self._watched(http.client.HTTPConnection), request)
-
-    def https_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(self._watched(http.client.HTTPSConnection), request, context=self._tls)
-
-    def _watched(self, kind: Any) -> Any:
-        remember = self._remember
-
-        class Watched(kind):
-            def connect(self) -> None:
-                super().connect()
-                remember(self.sock)
-
-        return Watched
-
-    def _remember(self, connected: socket.socket) -> None:
-        with self._lock:
-            if self._aborted:
-                raise ConnectionAbortedError
-            self._sockets.add(connected)
-
-    def abort(self) -> None:
-        with self._lock:
-            self._aborted = True
-            for connected in self._sockets:
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(connected, socket.SHUT_RDWR)  # under TLS, whose state is the reader's
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url.lower())
+    return parts.scheme, parts.netloc
 
 
-class _Login(urllib.request.BaseHandler):
-    """Answers a challenge once. urllib would try a wrong password five times, which can lock a camera's account."""
-
-    def __init__(self, passwords: urllib.request.HTTPPasswordMgr) -> None:
-        self._digest = urllib.request.HTTPDigestAuthHandler(passwords)
-        self._basic = urllib.request.HTTPBasicAuthHandler(passwords)
-
-    def http_error_401(self, request: urllib.request.Request, body: Any, code: int, reason: str, headers: Any) -> Any:
-        challenges = " ".join(headers.get_all("WWW-Authenticate", [])).lower()
-        if request.has_header("Authorization") or not re.search(r"^digest\b|\bbasic\b", challenges):
-            return None
-        handler = self._digest if challenges.startswith("digest") else self._basic
-        handler.parent = self.parent
-        return handler.http_error_401(request, body, code, reason, headers)
-
-
-class Session:
-    """The requests of one source, with their cookies and passwords. A password goes only to the host it came with."""
+class Session(requests.Session):
+    """The requests of one source, with their cookies and logins. A login goes only to the server that it came with."""
 
     def __init__(self, timeout: float) -> None:
+        super().__init__()
         self._timeout = timeout
-        self._passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
-        self._connections = _Connections()
-        self._opener = urllib.request.OpenerDirector()  # with no handler for file: or ftp:, where a redirect may point
-        self._opener.addheaders = [("User-Agent", "yolort"), ("Accept", "*/*")]
-        for handler in (
-            self._connections,
-            _Login(self._passwords),
-            urllib.request.ProxyHandler(),
-            urllib.request.HTTPCookieProcessor(),
-            urllib.request.HTTPRedirectHandler(),
-            urllib.request.HTTPErrorProcessor(),
-            urllib.request.HTTPDefaultErrorHandler(),
-            urllib.request.UnknownHandler(),
-        ):
-            self._opener.add_handler(handler)
+        self._logins: dict[tuple[str, str], str] = {}  # "user:password" by scheme, host and port
+        self.headers.update({"User-Agent": "yolort", "Accept-Encoding": "identity", "Connection": "close"})
+        self.trust_env = False  # or requests would send the passwords in ~/.netrc
+        system = ssl.get_default_verify_paths()
+        self.verify = system.cafile or system.capath or True
 
-    def get(self, url: str, start: int = 0, end: int | None = None) -> http.client.HTTPResponse:
+    def get_range(self, url: str, start: int = 0, end: int | None = None) -> requests.Response:
         """The response for the bytes from `start` up to `end`. Raises DownloadError, with no exception chained."""
         try:
-            headers = {"Range": f"bytes={start}-{'' if end is None else end - 1}"}
-            request = urllib.request.Request(self._without_login(url), headers=headers)
-            response: http.client.HTTPResponse = self._opener.open(request, timeout=self._timeout)
+            response = self._get_with_login(url, f"bytes={start}-{'' if end is None else end - 1}")
         except _FAILURES as error:
             failure = _explained(error)
         else:
-            if not start or response.status == http.HTTPStatus.PARTIAL_CONTENT:
+            status = response.status_code
+            if status >= http.HTTPStatus.MULTIPLE_CHOICES:
+                cause = f"the server answered {status} {http.client.responses.get(status, '')}"
+                failure = DownloadError(cause, status, passing=status >= http.HTTPStatus.INTERNAL_SERVER_ERROR)
+            elif start and status != http.HTTPStatus.PARTIAL_CONTENT:
+                failure = DownloadError("the server takes no range requests")
+            else:
                 return response
             response.close()
-            failure = DownloadError("the server takes no range requests")
         raise failure
 
-    def _without_login(self, url: str) -> str:
+    def _get_with_login(self, url: str, byte_range: str) -> requests.Response:
+        """Answers a challenge once, since repeating a wrong password can lock a camera's account."""
         parts = urlsplit(url)
-        host = parts.netloc.rpartition("@")[2]
-        if parts.username is not None:
-            login = unquote(parts.username), unquote(parts.password or "")
-            self._passwords.add_password(None, f"{parts.scheme}://{host}/", *login)
-        path, query = (quote(part, "%/:=&?~+!$,;'@()*[]|", errors="surrogateescape") for part in parts[2:4])
-        return parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
-
-    def abort(self) -> None:
-        """End the reads that wait on a server. Any thread may call it."""
-        self._connections.abort()
+        login, _, host = parts.netloc.rpartition("@")
+        url = parts._replace(netloc=host).geturl()
+        if login:
+            self._logins[_origin(url)] = login
+        proxies = requests.utils.get_environ_proxies(url)
+        get = functools.partial(
+            self.get, headers={"Range": byte_range}, stream=True, timeout=self._timeout, proxies=proxies
+        )
+        response = get(url)
+        login = self._logins.get(_origin(response.url), "")
+        if response.status_code != http.HTTPStatus.UNAUTHORIZED or not login:
+            return response
+        response.close()
+        user, _, password = login.partition(":")
+        if "digest " in response.headers.get("WWW-Authenticate", "").lower():
+            return get(response.url, auth=HTTPDigestAuth(unquote(user), unquote(password)))
+        return get(response.url, auth=HTTPBasicAuth(unquote_to_bytes(user), unquote_to_bytes(password)))
 
 
 class Download:
@@ -185,13 +127,15 @@ class Download:
 
     def __init__(self, session: Session, url: str, start: int = 0, end: int | None = None) -> None:
         self._session = session
-        response = self._response = session.get(url, start, end)
+        response = self._response = session.get_range(url, start, end)
         self.url: str = response.url
         self.name = "download" + PurePosixPath(urlsplit(self.url).path).suffix[:8]  # FFmpeg's hint of the format
-        self.is_multipart = response.headers.get_content_maintype() == "multipart"  # as from an MJPEG camera
+        self.is_multipart = response.headers.get("Content-Type", "").lower().startswith("multipart/")
         total = response.headers.get("Content-Range", "").rpartition("/")[2]
-        is_partial = response.status == http.HTTPStatus.PARTIAL_CONTENT
-        self.size = int(total) if is_partial and total.isdecimal() else None if start else response.length
+        is_partial = response.status_code == http.HTTPStatus.PARTIAL_CONTENT
+        self.size: int | None = None if start else response.raw.length_remaining
+        if is_partial and total.isdecimal():
+            self.size = int(total)
         self.failure: DownloadError | None = None
         self._takes_ranges = is_partial or response.headers.get("Accept-Ranges") == "bytes"
         self._position = self._next = start  # where the caller is, and where the next byte at hand belongs
@@ -234,7 +178,7 @@ class Download:
         self._response.close()
         self._peeked.clear()
         try:
-            self._response = self._session.get(self.url, self._position, self._end)
+            self._response = self._session.get_range(self.url, self._position, self._end)
             self._next = self._requested_from = self._position
         except DownloadError as error:
             self.failure = error
@@ -247,7 +191,7 @@ class Download:
 
     def _receive(self, count: int) -> bytes:
         try:
-            return b"" if self.failure else self._response.read1(count)
+            return b"" if self.failure else self._response.raw.read1(count)
         except _FAILURES as error:
             self.failure = _explained(error)
             return b""

@@ -161,7 +161,7 @@ class _Track:
         if newest > self._newest:
             self._newest, self._grew_at = newest, time.monotonic()
         elif not self.ended and time.monotonic() - self._grew_at > timeout + (playlist.target_duration or 0):
-            raise DownloadError("no new segment came in time", passing=True, timed_out=True)
+            raise DownloadError("no new segment came in time", passing=True)
 
     def was_given(self, sequence: int) -> bool:
         last = self.resources.get(self.last_given or "")

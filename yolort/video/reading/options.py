@@ -30,7 +30,6 @@ class ReadOptions:
     clock: Callable[[], float] = time.monotonic  # by which frames age
     stop: threading.Event = field(default_factory=threading.Event)
     working: set[Source] = field(default_factory=set)  # those that have given a frame and have not ended
-    aborts: set[Callable[[], None]] = field(default_factory=set)  # each wakes a reader that waits on a socket
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout <= 86400:
@@ -40,9 +39,3 @@ class ReadOptions:
         rate = self.frame_rate
         if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < math.inf):
             raise YolortError(f"frame_rate is {rate!r}. Use a number of frames a second above 0.")
-
-    def halt(self) -> None:
-        """Make every reader stop soon."""
-        self.stop.set()
-        for abort in self.aborts.copy():
-            abort()

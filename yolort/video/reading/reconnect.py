@@ -13,7 +13,6 @@ from yolort.common.urls import LIVE_SCHEMES, redact, scheme_of
 from yolort.video.reading.connect import Connector, Replay
 from yolort.video.reading.decode import Video, cause_of
 from yolort.video.reading.download import DownloadError
-from yolort.video.reading.interrupt import interrupt_on
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source, TimedFrame
 from yolort.video.reading.time_range import Selector
@@ -58,19 +57,16 @@ class VideoReader:
             source.live = options.live
 
     def timed_frames(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
-        abort = self._connector.session.abort
-        self._options.aborts.add(abort)
-        try:
+        with self._connector.session:
             yield from self._across_connections(on_outage)
-            if self._selector and self._count and not self._options.stop.is_set():
-                self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
-        finally:
-            self._options.aborts.discard(abort)
+        if self._selector and self._count and not self._options.stop.is_set():
+            self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
 
     def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
-        source, options, wait, lost_at = self._source, self._options, _FIRST_WAIT, time.monotonic()
-        if source.kind != "file":
-            interrupt_on(options.stop)
+        source = self._source
+        options = self._options
+        wait = _FIRST_WAIT
+        lost_at = time.monotonic()
         lost_by = _CLOSED  # how the last connection that gave frames ended
         while not options.stop.is_set():
             count = self._count
