@@ -43,6 +43,16 @@ def test_a_low_frame_rate_keeps_a_track(gap):
     assert ids((k * gap, [(left, 0.9, 0)]) for k, left in enumerate(jitter))[1:] == [[1]] * 39
 
 
+@pytest.mark.parametrize("spread", [0, 0.001])
+@pytest.mark.parametrize(("rate", "burst"), [(10, 2), (10, 3), (10, 5), (25, 3), (30, 8)])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_frames_that_are_stamped_in_bursts_keep_a_track(rate, burst, spread):
+    """A recorder stamps frames when they arrive, so the object seems to jump and then to wait."""
+    jitter = np.random.default_rng(0).normal(0, 1, 120)
+    times = [k // burst * burst / rate + k % burst * spread for k in range(120)]
+    assert ids((time, [(40 * k / rate + jitter[k], 0.9, 0)]) for k, time in enumerate(times))[1:] == [[1]] * 119
+
+
 @pytest.mark.parametrize(("outage", "after"), [(10, 1), (600, 2)])
 def test_a_reconnect_keeps_a_track_unless_it_is_long(outage, after):
     times = [0, 0.04, 0.08, outage, outage + 0.04]

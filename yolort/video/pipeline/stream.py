@@ -118,7 +118,7 @@ class Stream:
     def _tracked(self, result: Result) -> Result:
         start = time.perf_counter()
         if not (tracker := self._trackers.get(result.origin)):
-            tracker = self._trackers[result.origin] = tracking.Tracker(self._settings)
+            tracker = self._trackers[result.origin] = tracking.Tracker(self._settings, result.origin.rate)
         found = tracker.update(result.detections, result.time)
         self._scheduler.seconds["track"] += time.perf_counter() - start
         return replace(result, detections=found)
