@@ -63,8 +63,8 @@ class _Tiled:
 class Detector:
     """Runs a plan. Any thread may call it. It pickles as the plan's path and its options.
 
-    A frame is a path, a PIL image, a `Frame`, or a uint8 array or tensor in host or device memory. Height x width x 3
-    is BGR, as from OpenCV, and 3 x height x width is RGB.
+    A frame is a path, a PIL image, a `Frame`, or a uint8 array or tensor in host or device memory, or a uint16
+    array. Height x width x 3 is BGR, as from OpenCV, and 3 x height x width is RGB.
 
     Args:
         plan: a file made by `yolort build`.
@@ -129,13 +129,17 @@ class Detector:
 
     def _groups(self, frames: Any, options: Options) -> Iterator[list[Frame]]:
         """A call's frames, in groups small enough that a long list of files is never all in memory."""
-        color, group, decoded = options.get("color", self.options.get("color")), [], 0
+        chosen = self.options | options
+        group: list[Frame] = []
+        decoded = 0
         for item in frames if _is_batch(frames) else [frames]:
-            group.append(frame := as_frame(item, color))
+            frame = as_frame(item, chosen.get("color"), chosen.get("bits"))
+            group.append(frame)
             decoded += frame.arrays[0].size if is_encoded(item) else 0
             if decoded >= _DECODED_BYTES and len(group) % self.engine.batch == 0:
                 yield group
-                group, decoded = [], 0
+                group = []
+                decoded = 0
         yield group
 
     def _frames(self, frames: Any, options: Options) -> list[Frame]:
@@ -231,12 +235,20 @@ class Detector:
         from yolort.video.reading.time_range import TimeRange
         from yolort.video.writing.outputs import Outputs
 
-        color = options.get("color", self.options.get("color"))
+        settings = self.settings(**options)
+        chosen = self.options | options
         time_range = None if fps is None and end is None and not start else TimeRange(fps, start or 0.0, end)
         read_options = ReadOptions(
-            live, timeout, reconnect, color, with_sound=bool(save), frame_rate=frame_rate, time_range=time_range
+            live,
+            timeout,
+            reconnect,
+            color=chosen.get("color"),
+            bits=chosen.get("bits"),
+            with_sound=bool(save),
+            frame_rate=frame_rate,
+            time_range=time_range,
         )
-        settings, paths = self.settings(**options), Outputs(save, labels, csv, json)
+        paths = Outputs(save, labels, csv, json)
         sources = paths.sources(source)
         outputs = paths.open(self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=track)
         detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
@@ -278,7 +290,8 @@ class Detector:
         with explaining_missing_packages("Detector.loss"):
             from yolort.ops.region_loss import frame_loss
 
-        (trace,) = self.engine.trace(frames := self._frames(frame, options), self._settings)
+        frames = self._frames(frame, options)
+        (trace,) = self.engine.trace(frames, self._settings)
         return frame_loss(trace.heads, frames[0].size, truths, self.spec, config)
 
     def close(self) -> None:

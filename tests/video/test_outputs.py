@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from video.clips import moving, read_clip
+from video.clips import difference, moving, read_clip
 
 from yolort import Detections, Detector, YolortError
 from yolort.data.dataset import open_dataset
@@ -161,9 +161,25 @@ def test_tiles_are_suggested_once(cli, tiny_plan, photos):
 
 def test_the_command_takes_a_model(cli, tiny_plan, photos, monkeypatch):
     monkeypatch.setattr(
-        "yolort.compiler.cache.plan_for", lambda model, device: {"my.cfg": tiny_plan}.get(str(model), model)
+        "yolort.compiler.cache.plan_for", lambda model, device, names: {"my.cfg": tiny_plan}.get(str(model), model)
     )
     assert cli("detect", "my.cfg", photos).out == cli("detect", tiny_plan, photos).out != ""
+
+
+def test_the_command_takes_the_names_for_a_model(cli, tiny_files, photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLORT_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "de.txt").write_text("Ameise\nBiene\nKatze\n")
+    outcome = cli("detect", tiny_files[0], photos / "a.png", "--names", "de.txt", "--conf", 0.05, "--json", "-")
+    names = {box["class_name"] for box in json.loads(outcome.out)["detections"]}
+    assert set() < names <= {"Ameise", "Biene", "Katze"}
+
+
+def test_a_dataset_gets_the_pixels_that_the_detector_saw(detector, photos, tmp_path):
+    Image.fromarray(moving(1)[0][..., 1].astype(np.uint16) * 16).save("deep.png")
+    Image.new("RGBA", (96, 64), (255, 0, 0, 0)).save("erased.png")
+    results = list(detector.stream(["deep.png", "erased.png"], bits=12, labels="set"))
+    for result, sample in zip(results, read_back(tmp_path / "set").samples, strict=True):
+        assert difference(np.array(Image.open(sample.image).convert("RGB")), result.frame[..., ::-1]) < 3
 
 
 def test_list_sources(photos):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import pickle
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from video.clips import moving, stream_threads, wait_for, write_clip
+from video.clips import moving, stream_threads, until_error, wait_for, write_clip
+from video.servers import files_in, serving
 
 import yolort
 from yolort import Detector, Frame, YolortError
@@ -57,6 +59,28 @@ def test_frames_in_a_list_an_array_or_alone(detector):
         assert [result.detections.to_json() for result in detector.stream(source, **options)] == wanted
     assert [result.detections.to_json() for result in detector.stream(frames[0])] == wanted[:1]
     assert list(detector.stream([])) == []
+
+
+def test_bits_reach_calls_streams_and_the_command(cli, tiny_plan, detector, tmp_path):
+    grey = moving(1)[0][..., 1]
+    deep = grey.astype(np.uint16) * 16
+    Image.fromarray(deep).save(tmp_path / "a.png")
+    wanted = detector(grey).to_json()
+    assert detector(deep, bits=12).to_json() == wanted != []
+    with serving(files_in(tmp_path)) as host, Detector(tiny_plan, conf=0.05, bits=12) as twelve:
+        assert twelve(tmp_path / "a.png").to_json() == wanted
+        for source in [deep], tmp_path / "a.png", f"http://{host}/a.png":
+            assert [result.detections.to_json() for result in twelve.stream(source)] == [wanted]
+            assert "--bits" in until_error(detector.stream(source))[1]
+    outcome = cli("detect", tiny_plan, tmp_path / "a.png", "--conf", 0.05, "--bits", 12, "--json", "-")
+    assert json.loads(outcome.out)["detections"] == wanted
+
+
+def test_a_later_frame_never_changes_the_depth(detector):
+    bright = moving(1)[0].astype(np.uint16) * 257
+    dark = bright // 16
+    _, second = detector.stream([bright, dark])
+    assert np.array_equal(second.frame, dark >> 8)
 
 
 def test_sources_share_batches(tiny_files, tmp_path, monkeypatch):

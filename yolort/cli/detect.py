@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from yolort.cli.common import DeviceOption, NoRectOption, refuse_overwrite
+from yolort.cli.common import DeviceOption, NamesOption, NoRectOption, refuse_overwrite
 from yolort.common.files import refuse_url
 
 _INTERRUPTED = 130
@@ -29,6 +29,7 @@ def command(
     sources: Annotated[
         list[str], typer.Argument(help="Images, videos, folders, globs, URLs or camera numbers.", show_default=False)
     ],
+    names: NamesOption = None,
     conf: Annotated[float | None, typer.Option(help="The score that a detection must pass.", show_default=_OWN)] = None,
     iou: Annotated[
         float | None, typer.Option(help="The overlap above which a box suppresses a lesser one.", show_default=_OWN)
@@ -48,6 +49,7 @@ def command(
     ] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Also run overlapping tiles, to find small objects.")] = False,
     no_rect: NoRectOption = False,
+    bits: Annotated[int | None, typer.Option(help="The depth of 16-bit images that state none, such as 12.")] = None,
     track: Annotated[bool, typer.Option("--track", help="Give each object an id that follows it.")] = False,
     fps: Annotated[
         float | None, typer.Option(help="Take at most this many frames of each second.", show_default="all")
@@ -86,14 +88,15 @@ def command(
     from yolort.video.writing.signals import terminate_as_interrupt
 
     refuse_url(plan, "the plan")  # when it is left out, a URL takes its place
-    inputs = [path for path in (plan, f"{plan}.json", subset) if path and os.path.exists(path)]  # noqa: PTH110
+    inputs = [path for path in (plan, f"{plan}.json", names, subset) if path and os.path.exists(path)]  # noqa: PTH110
     for report in json_file, csv_file:
         refuse_overwrite(report, *inputs)
     paths: dict[str, Any] = {"save": save, "labels": labels, "csv": csv_file, "json": json_file}
     found = Outputs(**paths).sources(sources)  # a mistake shows before a model is built
 
     with contextlib.ExitStack() as stack:
-        detector = stack.enter_context(Detector(plan_for(plan, device), device=device, threads=threads))
+        built = plan_for(plan, device, names=names)
+        detector = stack.enter_context(Detector(built, device=device, threads=threads, bits=bits))
         given = {"conf": conf, "iou": iou, "agnostic": agnostic, "tree_conf": tree_conf, "max_det": max_det}
         given["multi_label"] = None if best_class is None else not best_class
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}

@@ -173,7 +173,7 @@ class Connector:
             file.write(content)
             file.flush()
             try:
-                return as_frame(file.name) if stills.is_still(Path(file.name)) else None
+                return as_frame(file.name, bits=self._options.bits) if stills.is_still(Path(file.name)) else None
             except YolortError as error:
                 raise YolortError(str(error).replace(file.name, self._source.name)) from None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolort.common.errors import YolortError
 from yolort.common.extras import install_command
-from yolort.core.frame import Frame, as_frame
+from yolort.core.frame import Frame, FrameReader, as_frame
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source, TimedFrame, is_av_frame
 from yolort.video.reading.time_range import Selector
@@ -22,7 +22,7 @@ def timed_frames(
     if source.kind == "missing":
         raise YolortError(source.target)
     if source.kind == "image":
-        yield TimedFrame(source, 0, 0.0, as_frame(source.target), options.clock())
+        yield TimedFrame(source, 0, 0.0, as_frame(source.target, bits=options.bits), options.clock())
     elif source.kind == "frames":
         yield from _from_iterable(source, options)
     else:
@@ -34,12 +34,16 @@ def timed_frames(
 
 def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]:
     """A frame's time is its own if it has one, else by the stated rate, and failing both, when it came."""
-    source.live, timeline, convert, start = bool(options.live), Timeline(), None, None
-    selector, seconds = options.time_range and Selector(options.time_range), None
+    source.live = bool(options.live)
+    timeline = Timeline()
+    read_frame = FrameReader(options.color, options.bits)
+    selector = options.time_range and Selector(options.time_range)
+    convert = start = seconds = None
     if options.time_range:
         source.rate = options.time_range.rate(None)
     for index, item in enumerate(source.target):
-        now, stamp = options.clock(), None
+        now = options.clock()
+        stamp = None
         start = now if start is None else start
         if is_av_frame(item):
             from yolort.video.reading.pixels import Converter
@@ -48,7 +52,7 @@ def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]
             stamp = item.time if item.time_base else None
             item = convert(item, item.width)
         try:
-            pixels = as_frame(item, options.color)
+            pixels = read_frame(item)
         except YolortError as error:
             raise YolortError(f"{source.name}, frame {index}: {error}") from error
         if stamp is None and timeline.last is None:

@@ -22,6 +22,7 @@ class ReadOptions:
     timeout: float = 10.0
     reconnect: float = math.inf
     color: Color | None = None
+    bits: int | None = None  # the depth of 16-bit frames that state none
     gpu: int | None = None  # the one to decode on
     with_sound: bool = False
     frame_rate: float | None = None  # of iterables whose frames have no times

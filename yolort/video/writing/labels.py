@@ -16,6 +16,7 @@ from yolort.video.result import Result
 from yolort.video.writing.signals import uninterrupted
 
 _COPIED_AS = {"JPEG": ".jpg", "PNG": ".png"}
+_PNG_DEPTH_OFFSET = 24
 _QUALITY = 95
 _LONGEST_JPEG_SIDE = 65_500
 
@@ -45,7 +46,7 @@ class LabelSaver:
 
 
 def _original(source: Source) -> tuple[bytes, str] | None:
-    """An image's own file and suffix, if every tool reads it alike. Some tools ignore an EXIF turn."""
+    """An image's own file and suffix, unless it has what tools read differently: an EXIF turn, alpha or 16 bits."""
     if source.kind != "image" or not isinstance(source.target, Path) or not source.target.is_file():
         return None
     with reading(source.target):
@@ -53,12 +54,15 @@ def _original(source: Source) -> tuple[bytes, str] | None:
     try:
         image = open_image(io.BytesIO(content))
         suffix = _COPIED_AS.get(image.format or "")
-        return (content, suffix) if suffix and orientation(image) == 1 else None
+        is_16_bit = image.format == "PNG" and content[_PNG_DEPTH_OFFSET] == 16
+        is_plain = orientation(image) == 1 and not image.has_transparency_data and not is_16_bit
+        return (content, suffix) if suffix and is_plain else None
     except DECODING_ERRORS:  # it has changed since it was read
         return None
 
 
 def _encoded(result: Result) -> tuple[bytes, str]:
     kind = "JPEG" if max(result.pixels.size) <= _LONGEST_JPEG_SIDE else "PNG"
-    Image.fromarray(result.frame[..., ::-1]).save(encoded := io.BytesIO(), kind, quality=_QUALITY)
+    encoded = io.BytesIO()
+    Image.fromarray(result.frame[..., ::-1]).save(encoded, kind, quality=_QUALITY)
     return encoded.getvalue(), _COPIED_AS[kind]
