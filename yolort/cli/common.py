@@ -1,8 +1,7 @@
 """Options and output that several commands share."""
 
 import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,12 @@ import typer
 
 from yolort.common.console import printable
 from yolort.common.errors import YolortError
-from yolort.common.files import reading, write_json
+from yolort.common.files import write_json
+from yolort.common.replacing import check_replaceable
+
+# Every report begins with this entry, by which a later command knows that it may replace the file.
+_REPORT_MARK = {"written_by": "yolort"}
+_REPORT_SIGNATURE = rb'\{(\n )?"written_by": "yolort"'
 
 PlanArgument = Annotated[Path, typer.Argument(help="A plan made by `yolort build`.", show_default=False)]
 JsonOption = Annotated[
@@ -47,23 +51,17 @@ def check_json_file(json_file: str | None, *others: str | Path | None) -> None:
     if json_file is None or json_file == "-":
         return
     refuse_overwrite(json_file, *others)
-    if (path := Path(json_file)).is_dir():
-        raise YolortError(f"{json_file}: is a folder. Give --json a file to write, such as report.json.")
-    if path.is_file():
-        with reading(path), path.open("rb") as file:
-            start = file.read(2**16)
-        is_labels = re.search(rb'"(images|annotations|categories|licenses)"\s*:\s*\[', start)
-        if is_labels or not (start[:1] in b"{" or path.suffix.lower() in (".json", ".jsonl")):
-            raise YolortError(f"{json_file}: exists and is not a report. Give --json a file of its own to write.")
+    check_replaceable(json_file, _REPORT_SIGNATURE, "a report", "Give --json a file of its own to write.")
 
 
-def report(json_file: str | None, value: Any, text: str) -> None:
+def report(json_file: str | None, value: Mapping[str, Any], text: str) -> None:
     """Print `text`, and write `value` where `--json` says. With `--json -`, only the JSON is printed."""
+    marked = {**_REPORT_MARK, **value}
     if json_file == "-":
-        print(json.dumps(value, allow_nan=False))
+        print(json.dumps(marked, allow_nan=False))
         return
     if json_file:
-        write_json(json_file, value)
+        write_json(json_file, marked)
     print(printable(text, keep_newlines=True))
 
 

@@ -1,6 +1,5 @@
 """Detections as COCO's results JSON, with the ids that the dataset gives its images and classes."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -10,12 +9,16 @@ from urllib.parse import unquote
 import numpy as np
 
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, compact_json, reading, write_text
+from yolort.common.files import StrPath, compact_json, write_text
+from yolort.common.replacing import check_replaceable
 from yolort.core.detections import Detections
 from yolort.data.dataset import Dataset
 from yolort.data.formats.coco import read_categories, read_document
 from yolort.data.split import Sample
 from yolort.evaluation.classes import Matched
+
+# How `write_results` begins a file: with no spaces, and with its keys in this order.
+_SIGNATURE = rb'\[\]\n\Z|\[\{"image_id":.+?,"category_id":.+?,"bbox":\[[-+.,e\d]+\],"score":[-+.e\d]+\}'
 
 
 class Ids(NamedTuple):
@@ -28,13 +31,7 @@ class Ids(NamedTuple):
 
 def check_results_path(path: StrPath) -> None:
     """Results replace earlier results, and nothing else: the name is easily taken for that of the dataset's JSON."""
-    if (file := Path(path)).is_dir():
-        raise YolortError(f"{path}: is a folder. Name a file for the results, such as results.json.")
-    if file.is_file():
-        with reading(file), file.open("rb") as stream:
-            start = stream.read(2**12)
-        if not re.match(rb'\s*($|\[\s*(\]|\{[^}]*"score"))', start):
-            raise YolortError(f"{path}: exists and does not hold COCO results. Name another file for the results.")
+    check_replaceable(path, _SIGNATURE, "a file of COCO results", "Name another file, such as results.json.")
 
 
 def dataset_ids(dataset: Dataset, split: str, matched: Matched) -> dict[Path, Ids]:

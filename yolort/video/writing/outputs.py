@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, reading, refuse_url
+from yolort.common.files import StrPath, refuse_url
+from yolort.common.replacing import check_replaceable
 from yolort.images import SUFFIXES
 from yolort.video.reading.sources import VIDEO_SUFFIXES, Source, find_sources
 from yolort.video.reading.time_range import TimeRange
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from yolort.core.interfaces import FrameDetector
 
 _MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
-_LINE_START = b'{"source":'
 
 
 class Output(Protocol):
@@ -92,20 +92,12 @@ def _check_folder(option: str, folder: Path) -> None:
         )
 
 
-def _is_json_lines(file: Path) -> bool:
-    """Whether it is empty, is named as JSON lines, or begins as an earlier report does."""
-    with reading(file), file.open("rb") as opened:
-        return file.suffix.lower() == ".jsonl" or opened.read(len(_LINE_START)) in (_LINE_START, b"")
-
-
 def _check_file(option: str, file: Path, sources: Sequence[Source]) -> None:
-    example = "out.csv" if option == "--csv" else "out.jsonl"
-    if file.is_dir():
-        raise YolortError(f"{file}: is a folder. Give {option} a file to write, such as {example}.")
+    report = Csv if option == "--csv" else JsonLines
+    remedy = f"Give {option} a file of its own to write, such as {report.example}."
     inputs = (source.target for source in sources if isinstance(source.target, Path))
     if file.exists() and any(path.exists() and file.samefile(path) for path in inputs):
         raise YolortError(f"{file}: is an input, and would be overwritten. Choose another name.")
-    if option == "--json" and file.is_file() and not _is_json_lines(file):
-        raise YolortError(f"{file}: exists and is not a report. Give --json a file of its own to write.")
     if file.suffix.lower() in _MEDIA_SUFFIXES:  # as in `--json *.jpg`
-        raise YolortError(f"{file}: is named like an image or a video. Give {option} its own file, such as {example}.")
+        raise YolortError(f"{file}: is named like an image or a video. {remedy}")
+    check_replaceable(file, report.signature, report.kind, remedy)

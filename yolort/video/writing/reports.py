@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any, TextIO
 
-from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, reading, writing
+from yolort.common.files import StrPath, writing
 from yolort.core.detections import Detections
 from yolort.video.reading.sources import Source
 from yolort.video.result import Result
@@ -51,26 +50,32 @@ class _Report:
 class JsonLines(_Report):
     """A line for each frame."""
 
+    kind = "a report of frames"
+    example = "out.jsonl"
+    signature = (
+        rb'\{"source": ".*", "frame": \d+, "time": [-+.e\d]+, "width": \d+, "height": \d+, ("dropped": \d+, )?'
+        rb'"detections": \[(\]\}\n|\{"xyxy": \[)'
+    )
+
     def add(self, result: Result) -> None:
         self._write(json.dumps(result.to_json(), allow_nan=False) + "\n")
 
 
 class Csv(_Report):
-    """A row for each detection. It replaces an earlier file of its own kind, and no other."""
+    """A row for each detection."""
+
+    kind = "a CSV of detections"
+    example = "out.csv"
+    signature = ",".join(_FRAME_COLUMNS + Detections.record_keys(False)).encode() + rb"(,tracker_id)?\r\n"
 
     def __init__(self, target: StrPath, tracked: bool) -> None:
         super().__init__(target, ",".join(_FRAME_COLUMNS + Detections.record_keys(tracked)) + "\r\n")
-        if target != STANDARD_OUTPUT and (path := Path(target)).is_file():
-            own = ",".join(_FRAME_COLUMNS + Detections.record_keys(False)).encode()
-            with reading(path), path.open("rb") as file:
-                heading = file.readline(2**10).rstrip(b"\r\n")
-            if heading.removesuffix(b",tracker_id") not in (own, b""):
-                raise YolortError(f"{target}: exists and is not a CSV of detections. Give the CSV a file of its own.")
 
     def add(self, result: Result) -> None:
         rows = (map(_as_text, record.values()) for record in result.to_records())
         # Quotes around all text keep it in one cell where a spreadsheet splits at semicolons too.
-        csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+        text = io.StringIO()
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
         self._write(text.getvalue())
 
 
