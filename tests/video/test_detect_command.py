@@ -271,6 +271,19 @@ def test_a_picture_on_a_full_disk_is_an_error_and_no_file(detect, tmp_path, name
     assert files_in(tmp_path) == [name]
 
 
+@pytest.mark.parametrize("option", ["--json", "--csv"])
+def test_a_report_on_a_full_disk_has_whole_rows(detect, clip, tmp_path, option):
+    arguments = clip, "--max-det", 2, "--end", 1, option
+    assert detect(*arguments, "whole").code == 0
+    whole = (tmp_path / "whole").read_bytes()
+    with disk_full_at(whole.index(b"\n", len(whole) // 2) - 5):
+        outcome = detect(*arguments, "cut")
+    assert (outcome.code, "cut: cannot write it" in outcome.err) == (1, True)
+    rows = (tmp_path / "cut").read_bytes().splitlines(keepends=True)
+    assert len(rows) > 5
+    assert rows == whole.splitlines(keepends=True)[: len(rows)]
+
+
 def test_a_video_on_a_full_disk_plays_as_far_as_it_fits(detect, tmp_path):
     write_clip(tmp_path / "a.mp4", moving(100), audio="aac")
     arguments = "a.mp4", "--threads", 1, "--save"

@@ -4,9 +4,9 @@ import contextlib
 import csv
 import io
 import json
-import sys
+import os
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 from yolort.common.files import StrPath, writing
 from yolort.core.detections import Detections
@@ -22,27 +22,41 @@ class _Report:
     """The file is opened for the first result, so a run that reads nothing leaves an earlier one as it was."""
 
     def __init__(self, target: StrPath, heading: str = "") -> None:
-        self._target, self._heading = target, heading
-        self._file: TextIO | None = None
+        self._target = target
+        self._heading = heading  # until it is written
+        self._file: BinaryIO | None = None
+        self._size = 0  # in bytes, of the results that were written whole
 
     def _write(self, text: str) -> None:
+        content = (self._heading + text).encode(errors="backslashreplace")  # a file's name need not be UTF-8
+        self._heading = ""
         with writing(self._target):
-            if self._file is None:
-                self._file, text = self._open(), self._heading + text
-            self._file.write(text.encode(errors="backslashreplace").decode())  # a file's name need not be UTF-8
-            self._file.flush()
+            if self._target == STANDARD_OUTPUT:
+                print(content.decode(), end="", flush=True)
+            else:
+                self._append(content)
 
-    def _open(self) -> TextIO:
-        if self._target == STANDARD_OUTPUT:
-            return sys.stdout
-        Path(self._target).parent.mkdir(parents=True, exist_ok=True)
-        return Path(self._target).open("w", encoding="utf-8", newline="")
+    def _append(self, content: bytes) -> None:
+        """A full disk takes a part of `content`, which is cut off again."""
+        path = Path(self._target)
+        if self._file is None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("wb")
+        try:
+            self._file.write(content)
+            self._file.flush()
+        except OSError:
+            self.close()
+            if path.is_file():
+                os.truncate(path, self._size)
+            raise
+        self._size += len(content)
 
     def finish(self, source: Source) -> None:
         """A report has nothing to do at the end of one source."""
 
     def close(self) -> None:
-        if self._file and self._target != STANDARD_OUTPUT:
+        if self._file:
             with contextlib.suppress(OSError):  # every line was flushed, or its failure reported
                 self._file.close()
 
