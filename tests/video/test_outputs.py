@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from video.clips import difference, moving, read_clip
+from video.clips import difference, moving, read_clip, write_clip
 
 from yolort import Detections, Detector, YolortError
 from yolort.data.dataset import open_dataset
@@ -180,6 +180,22 @@ def test_a_dataset_gets_the_pixels_that_the_detector_saw(detector, photos, tmp_p
     results = list(detector.stream(["deep.png", "erased.png"], bits=12, labels="set"))
     for result, sample in zip(results, read_back(tmp_path / "set").samples, strict=True):
         assert difference(np.array(Image.open(sample.image).convert("RGB")), result.frame[..., ::-1]) < 3
+
+
+def test_a_folder_counts_what_it_skips(detector, photos, caplog):
+    write_clip(photos / "door.ts", moving(5)).rename(photos / "door.DAV")
+    for name in "notes.txt", "inner/yard.bin", ".hidden.jpg":
+        (photos / name).write_text("not an image")
+    (photos / ".thumbnails").mkdir()
+    (photos / "again").symlink_to(photos / "inner")
+    assert [result.source for result in detector.stream("photos")].count("photos/door.DAV") == 5
+    assert [message.partition(",")[0] for message in caplog.messages] == [
+        "photos: skipped 3 files",
+        "photos: skipped 2 folders",
+    ]
+    caplog.clear()
+    Detector.list_sources("photos/*")
+    assert caplog.messages == ["photos: skipped 1 file, such as photos/notes.txt. To read one, give it as a source."]
 
 
 def test_list_sources(photos):

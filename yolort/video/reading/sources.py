@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from yolort import images
 from yolort.common import urls
+from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.frame import Frame
 from yolort.video.reading.stills import is_still
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     from yolort.video.reading.sound import Sound
 
 VIDEO_SUFFIXES = frozenset(
-    ".3gp .264 .265 .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf "
-    ".ogv .ts .webm .wmv .y4m".split()
+    ".264 .265 .3g2 .3gp .asf .avi .dav .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v .m4v .mjpeg "
+    ".mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .wtv .y4m".split()
 )
 _LONGEST_STEM = 200  # bytes
 
@@ -153,16 +154,18 @@ def _named(text: str, outputs: Sequence[Path]) -> list[Source]:
     if magic := re.search(r"[*?[]", text):
         root = Path(text[: magic.start()] + "_").parent
         matches = map(Path, glob.glob(text, recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
-        if found := _listed(root, matches, outputs):
+        if found := _listed(root, (match for match in matches if not match.is_dir()), outputs):
             return found
         return _missing(urls.redact_mistyped(text), "matches no image or video. Check the pattern.")
     return _missing(urls.redact_mistyped(text), "there is no such file or folder. Check the path.")
 
 
 def _walk(folder: Path, errors: list[OSError]) -> Iterator[Path]:
+    """The files under `folder`, and the folders that are not entered because they are hidden or are links."""
     for parent, folders, names in os.walk(folder, onerror=errors.append):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names)
+        left_out = [name for name in folders if name.startswith(".") or Path(parent, name).is_symlink()]
+        folders[:] = [name for name in folders if name not in left_out]
+        yield from (Path(parent, name) for name in names + left_out)
 
 
 def _is_media(path: Path) -> bool:
@@ -172,18 +175,29 @@ def _is_media(path: Path) -> bool:
 
 
 def _listed(root: Path, paths: Iterable[Path], outputs: Sequence[Path]) -> list[Source]:
-    found = sorted(filter(_is_media, paths))
+    """The images and videos among `paths`. The rest are counted in a warning."""
+    candidates = sorted(paths)
     for output in outputs:
-        if (saved := output.resolve()) == root.resolve():
+        saved = output.resolve()
+        if saved == root.resolve():
             raise YolortError(
                 f"{output}: is searched for inputs, so it cannot take the output. Save to another folder."
             )
         if saved.is_relative_to(root.resolve()):
-            found = [path for path in found if not path.parent.resolve().is_relative_to(saved)]
-    return [
-        _file(str(path), Path(path.name) if ".." in (inner := path.relative_to(root)).parts else inner)
-        for path in found
-    ]
+            candidates = [path for path in candidates if not path.parent.resolve().is_relative_to(saved)]
+    found = []
+    skipped: dict[str, list[Path]] = {"file": [], "folder": []}
+    for path in candidates:
+        if _is_media(path):
+            inner = path.relative_to(root)
+            found.append(_file(str(path), Path(path.name) if ".." in inner.parts else inner))
+        else:
+            skipped["folder" if path.is_dir() else "file"].append(path)
+    for kind, left in skipped.items():
+        if left:
+            count = f"1 {kind}" if len(left) == 1 else f"{len(left)} {kind}s"
+            log.warning("%s: skipped %s, such as %s. To read one, give it as a source.", root, count, left[0])
+    return found
 
 
 def _file(name: str, relative: Path) -> Source:
