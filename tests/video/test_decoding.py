@@ -31,6 +31,37 @@ def test_colour_matrix_and_range(detector, tmp_path, pix_fmt, tags):
     assert result.pixels.layout == ("i420" if "420" in pix_fmt else "bgr")
 
 
+def as_hdr(bgr, transfer):
+    """SDR pixels as BT.2100 RGB signals from 0 to 1, with white at the 203 cd/m2 of BT.2408."""
+    to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    light = 203 * (bgr[..., ::-1] / 255) ** 2.4 @ to_bt2020.T + 1e-9
+    if transfer == "pq":
+        power = (light / 10_000) ** 0.1593018
+        return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    luminance = light @ [[0.2627], [0.6780], [0.0593]] / 1000
+    scene = light / 1000 * luminance ** (-1 / 6)
+    logarithmic = 0.1788328 * np.log(np.maximum(12 * scene - 0.2846689, 1e-9)) + 0.5599107
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), logarithmic)
+
+
+@pytest.mark.parametrize("transfer", ["pq", "hlg"])
+def test_hdr_is_mapped_to_sdr(detector, tmp_path, transfer):
+    photos = moving(2)
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        video = container.add_stream("libx264", 25, {"qp": "0"}, width=96, height=64, pix_fmt="yuv444p10le")
+        video.set_display_rotation(90)
+        tags = video.codec_context
+        tags.colorspace = tags.color_primaries = 9  # BT.2020
+        tags.color_trc = {"pq": 16, "hlg": 18}[transfer]
+        for photo in photos:
+            frame = av.VideoFrame.from_ndarray((65535 * as_hdr(photo, transfer)).astype(np.uint16), "rgb48le")
+            container.mux(video.encode(frame.reformat(format="yuv444p10le", dst_colorspace="bt2020")))
+        container.mux(video.encode())
+    assert difference(read_clip(tmp_path / "a.mp4")[1][0], photos[0]) > 10
+    for result, photo in zip(detector.stream(tmp_path / "a.mp4"), photos, strict=True):
+        assert difference(result.frame, np.rot90(photo)) < 3
+
+
 @pytest.mark.parametrize(
     ("name", "codec", "pix_fmt"),
     [

@@ -113,8 +113,10 @@ class Video:
 
         With a `time_range`, the frames of a finite source begin at the last keyframe before its start.
         """
-        source, video, convert = self._source, self._video, Converter()
-        decoder, interval = video.codec_context, self._interval
+        source = self._source
+        video = self._video
+        decoder = video.codec_context
+        convert = Converter(self._threads)
         self._check_pixels(decoder.width * decoder.height)
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
         video.thread_count = self._thread_count()
@@ -147,7 +149,7 @@ class Video:
                     width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
                     self._check_pixels(width * decoded.height)
                     pixels = convert(decoded, width)
-                    seconds = timeline.place(self._stamp(decoded), interval)
+                    seconds = timeline.place(self._stamp(decoded), self._interval)
                     if source.sound and timeline.offset is not None:
                         source.sound.place(timeline.offset)
                     yield seconds, pixels

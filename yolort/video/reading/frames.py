@@ -48,7 +48,7 @@ def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]
         if is_av_frame(item):
             from yolort.video.reading.pixels import Converter
 
-            convert = convert or Converter()
+            convert = convert or Converter(options.threads)
             stamp = item.time if item.time_base else None
             item = convert(item, item.width)
         try:
