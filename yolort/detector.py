@@ -41,6 +41,12 @@ def _is_batch(frames: Any) -> bool:
     return isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
 
 
+def _check_switches(**switches: object) -> None:
+    for name, value in switches.items():
+        if value not in (True, False, None):
+            raise YolortError(f"{name} is {value!r}. Use True or False.")
+
+
 class _Tiled:
     """A detector that runs each frame whole and as tiles."""
 
@@ -235,6 +241,9 @@ class Detector:
         from yolort.video.reading.time_range import TimeRange
         from yolort.video.writing.outputs import Outputs
 
+        _check_switches(track=track, hide_labels=hide_labels, live=live, nvdec=nvdec)
+        if on_error is not None and not callable(on_error):
+            raise YolortError(f"on_error is {on_error!r}. Give it a function that takes an error, such as print.")
         settings = self.settings(**options)
         chosen = self.options | options
         time_range = None if fps is None and end is None and not start else TimeRange(fps, start or 0.0, end)

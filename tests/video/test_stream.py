@@ -231,6 +231,19 @@ def test_bad_arguments_are_refused_at_once(detector, source, options):
         detector.stream(source, **options)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("track", "botsort.yaml"), ("live", "no"), ("nvdec", "cuda"), ("hide_labels", ["cat"])],
+        *[("save", True), ("labels", True), ("csv", 1), ("json", sys.stdout)],
+        *[("timeout", None), ("reconnect", "5"), ("on_error", "ignore")],
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(detector, clip, name, value):
+    with pytest.raises(YolortError, match=f"^{name} is "):
+        detector.stream(clip, **{name: value})
+
+
 def test_a_camera_that_is_not_there(detector):
     with pytest.raises(YolortError, match=r"camera 987: cannot read it .* connected"):
         list(detector.stream(987))

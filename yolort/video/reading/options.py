@@ -33,10 +33,10 @@ class ReadOptions:
     working: set[Source] = field(default_factory=set)  # those that have given a frame and have not ended
 
     def __post_init__(self) -> None:
-        if not 0 < self.timeout <= 86400:
-            raise YolortError(f"timeout is {self.timeout}. Use a number of seconds above 0, up to a day.")
-        if not self.reconnect >= 0:
-            raise YolortError(f"reconnect is {self.reconnect}. Use a number of seconds from 0 up.")
+        if not (isinstance(self.timeout, numbers.Real) and 0 < self.timeout <= 86400):
+            raise YolortError(f"timeout is {self.timeout!r}. Use a number of seconds above 0, up to a day.")
+        if not (isinstance(self.reconnect, numbers.Real) and self.reconnect >= 0):
+            raise YolortError(f"reconnect is {self.reconnect!r}. Use a number of seconds from 0 up.")
         rate = self.frame_rate
         if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < math.inf):
             raise YolortError(f"frame_rate is {rate!r}. Use a number of frames a second above 0.")

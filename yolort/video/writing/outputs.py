@@ -39,6 +39,12 @@ class Outputs:
     csv: StrPath | None = None
     json: StrPath | None = None
 
+    def __post_init__(self) -> None:
+        for name, path in vars(self).items():
+            if path and not isinstance(path, str | os.PathLike):
+                place = "folder" if name in ("save", "labels") else "file"
+                raise YolortError(f"{name} is {path!r}. Give it the path of a {place} to write.")
+
     def sources(self, given: object) -> list[Source]:
         """The sources that `given` stands for, without earlier outputs. Refuses an output that would do harm."""
         folders = {option: Path(path) for option, path in (("--save", self.save), ("--labels", self.labels)) if path}
