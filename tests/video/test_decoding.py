@@ -46,16 +46,16 @@ def as_hdr(bgr, transfer):
 
 @pytest.mark.parametrize("transfer", ["pq", "hlg"])
 def test_hdr_is_mapped_to_sdr(detector, tmp_path, transfer):
-    photos = moving(2)
+    photos = moving(2, (640, 480))
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
-        video = container.add_stream("libx264", 25, {"qp": "0"}, width=96, height=64, pix_fmt="yuv444p10le")
+        video = container.add_stream("libx264", 25, {"qp": "0"}, width=640, height=480, pix_fmt="yuv420p10le")
         video.set_display_rotation(90)
         tags = video.codec_context
         tags.colorspace = tags.color_primaries = 9  # BT.2020
         tags.color_trc = {"pq": 16, "hlg": 18}[transfer]
         for photo in photos:
             frame = av.VideoFrame.from_ndarray((65535 * as_hdr(photo, transfer)).astype(np.uint16), "rgb48le")
-            container.mux(video.encode(frame.reformat(format="yuv444p10le", dst_colorspace="bt2020")))
+            container.mux(video.encode(frame.reformat(format="yuv420p10le", dst_colorspace="bt2020")))
         container.mux(video.encode())
     assert difference(read_clip(tmp_path / "a.mp4")[1][0], photos[0]) > 10
     for result, photo in zip(detector.stream(tmp_path / "a.mp4"), photos, strict=True):

@@ -15,7 +15,7 @@ _MATRICES: dict[int, Matrix] = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 
 _FULL_RANGE = 2
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, by FFmpeg's AVColorTransferCharacteristic
 # The colorimetric intent takes HDR's reference white to SDR's white. The perceptual one darkens the whole frame.
-_TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric:flags=bilinear+full_chroma_int"
+_TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric:out_color_matrix=bt709"
 _DIRECT = ("yuv420p", "yuvj420p", "nv12")
 _DEEP_420 = ("yuv420p1", "p010", "p016")
 _ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -46,7 +46,7 @@ class Converter:
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
         self._sdr_graph: Any = None
-        self._sdr_graph_input = "", 0
+        self._sdr_graph_input = ""
         self._reformatter = VideoReformatter()
         self._rotation: int | None = None
         self._transposed = self._flip_rows = self._flip_columns = False
@@ -55,8 +55,9 @@ class Converter:
         """`width` is the one at which the frame is shown, before it is turned."""
         if decoded.rotation != self._rotation:  # reading side data makes a reference cycle, so not on every frame
             self._read_orientation(decoded)
-        is_hdr = decoded.color_trc in _HDR_TRANSFERS
-        frame = self._as_sdr(decoded, width) if is_hdr else self._as_stored(decoded, width)
+        if decoded.color_trc in _HDR_TRANSFERS:
+            decoded = self._to_sdr(decoded)
+        frame = self._as_stored(decoded, width)
         if not (self._transposed or self._flip_rows or self._flip_columns):
             return frame
         if frame.layout != "bgr" and any(side % 2 for side in frame.size):  # its chroma would not line up
@@ -75,7 +76,7 @@ class Converter:
         array = _flip(array, 0) if self._flip_rows else array
         return _flip(array, 1) if self._flip_columns else array
 
-    def _as_sdr(self, decoded: Any, width: int) -> Frame:
+    def _to_sdr(self, decoded: Any) -> Any:
         """Models are trained on SDR, and find less in the flat, pale values of HDR."""
         if decoded.format.name == "cuda":
             decoded = self._reformatter.reformat(decoded, format=decoded.sw_format.name)  # to host memory
@@ -83,17 +84,16 @@ class Converter:
             f"video_size={decoded.width}x{decoded.height}:pix_fmt={decoded.format.name}:time_base=1"
             f":colorspace={decoded.colorspace}:range={decoded.color_range}"
         )
-        if (described, width) != self._sdr_graph_input:  # a graph is kept, since its colour table is slow to make
+        if described != self._sdr_graph_input:  # a graph is kept, since its colour table is slow to make
             graph = av.filter.Graph()
             graph.threads = self._threads
-            scale = graph.add("scale", f"w={width}:h=ih:{_TO_SDR}")
-            graph.link_nodes(
-                graph.add("buffer", described), scale, graph.add("format", "bgr24"), graph.add("buffersink")
-            )
+            # Not to RGB, in which FFmpeg 8 garbles the mapped colours of a frame of odd width.
+            steps = ("buffer", described), ("scale", _TO_SDR), ("format", "yuv420p"), ("buffersink", None)
+            graph.link_nodes(*(graph.add(name, arguments) for name, arguments in steps))
             self._sdr_graph = graph
-            self._sdr_graph_input = described, width
+            self._sdr_graph_input = described
         self._sdr_graph.push(decoded)
-        return Frame("bgr", (self._sdr_graph.pull().to_ndarray(),))
+        return self._sdr_graph.pull()
 
     def _as_stored(self, decoded: Any, width: int) -> Frame:
         name, matrix = decoded.format.name, _MATRICES.get(decoded.colorspace)
