@@ -227,8 +227,8 @@ class Detector:
             label_format: that dataset's: "yolo", "coco" or "voc".
             csv: a file for a row a detection; "-" is standard output.
             json: a file for a line a frame; "-" is standard output.
-            live: whether URLs and iterables drop frames to stay current. By default cameras and URLs with no end do.
-                Files never do.
+            live: whether URLs and iterables drop frames to stay current. By default cameras, camera protocols,
+                multipart HTTP and HLS with no end do. Files never do.
             timeout: the seconds of silence after which a URL counts as lost.
             reconnect: the seconds for which a live source that is lost is tried again.
             frame_rate: the frames a second of an iterable whose frames have no times.

@@ -169,6 +169,11 @@ def test_frames_with_no_times_take_the_stated_rate(detector, wrap):
     assert [result.time for result in stream] == [0, 0.125, 0.25, 0.375]
 
 
+def test_the_times_of_frames_in_memory_do_not_depend_on_the_machines_speed(detector):
+    for source in moving(10), np.stack(moving(10)):
+        assert [(result.index, result.time) for result in detector.stream(source, fps=5)] == [(0, 0), (5, 0.2)]
+
+
 @pytest.mark.parametrize("rate", [0, -1, float("nan"), float("inf"), "25"])
 def test_a_bad_frame_rate(rate):
     with pytest.raises(YolortError, match="frame_rate"):

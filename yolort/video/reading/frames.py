@@ -1,7 +1,7 @@
 """Each kind of source as a sequence of timed frames."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sized
 from dataclasses import replace
 
 import numpy as np
@@ -33,11 +33,12 @@ def timed_frames(
 
 
 def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]:
-    """A frame's time is its own if it has one, else by the stated rate, and failing both, when it came."""
+    """A frame's time is its own if it has one, else by the frame rate. Only an iterator's are timed as they come."""
     source.live = bool(options.live)
     timeline = Timeline()
     read_frame = FrameReader(options.color, options.bits)
     selector = options.time_range and Selector(options.time_range)
+    rate = options.frame_rate or (USUAL_RATE if isinstance(source.target, Sized) else None)
     convert = start = seconds = None
     if options.time_range:
         source.rate = options.time_range.rate(None)
@@ -56,9 +57,9 @@ def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]
         except YolortError as error:
             raise YolortError(f"{source.name}, frame {index}: {error}") from error
         if stamp is None and timeline.last is None:
-            seconds = index / options.frame_rate if options.frame_rate else now - start
+            seconds = index / rate if rate else now - start
         else:
-            seconds = timeline.place(stamp, 1 / (options.frame_rate or USUAL_RATE))
+            seconds = timeline.place(stamp, 1 / (rate or USUAL_RATE))
         if not selector:
             yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now)
         elif selector.wants(seconds):
