@@ -214,7 +214,7 @@ def _resident_mb(plan: Path, clip: Path) -> list[float]:
     return sizes
 
 
-def integrity(cfg: Path, clips: list[Path], folder: Path) -> Rows:
+def damage(cfg: Path, clips: list[Path], folder: Path) -> Rows:
     """The first clip, cut within its 201st packet, and with that packet overwritten."""
     content = _repacked(clips[0], whole := folder / "whole.mp4", movflags="faststart").read_bytes()
     with av.open(str(whole)) as container:
@@ -233,7 +233,7 @@ def integrity(cfg: Path, clips: list[Path], folder: Path) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (exact, throughput, age, memory, integrity)}
+    parts = {part.__name__: part for part in (exact, throughput, age, memory, damage)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--data", type=Path, default=os.environ.get("YOLORT_TEST_DATA"))
