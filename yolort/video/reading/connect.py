@@ -15,7 +15,7 @@ from yolort.common.urls import scheme_of
 from yolort.core.frame import Frame, as_frame
 from yolort.video.reading import hls, stills
 from yolort.video.reading.decode import Video
-from yolort.video.reading.download import Download, DownloadError, Session
+from yolort.video.reading.download import Download, ReadError, Session
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source
 
@@ -47,7 +47,7 @@ class Connector:
         self._first, self._fingerprint = True, b""
 
     @property
-    def failure(self) -> DownloadError | None:
+    def failure(self) -> ReadError | None:
         """Why the data of the latest connection stopped early. FFmpeg takes that for the end."""
         return self._feed.failure if self._feed else None
 

@@ -10,6 +10,7 @@ import io
 import logging
 import ssl
 import threading
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
@@ -17,6 +18,7 @@ import requests
 import urllib3
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
+CHECK_LOGIN = "Check the user and the password."
 _FAILURES = (OSError, ValueError, urllib3.exceptions.HTTPError)
 _CLOSED_EARLY = "the connection closed early"
 _SHORT_SEEK = 2**18  # bytes: reading past them is quicker than a new request
@@ -26,37 +28,30 @@ for _name in "urllib3.connection", "urllib3.connectionpool":
     logging.getLogger(_name).addFilter(lambda _: not threading.current_thread().name.startswith("yolort-stream"))
 
 
-class DownloadError(Exception):
-    """Its text is the cause alone, with no URL in it.
+@dataclass(eq=False)
+class ReadError(Exception):
+    """Why a connection is over. It holds no URL, and no other exception, whose text might have one."""
 
-    Attributes:
-        status: the server's HTTP status, if it answered.
-        passing: whether the network or the server failed, and may recover.
-        untrusted: whether the server's certificate failed its check.
-    """
-
-    def __init__(
-        self, cause: str, status: int | None = None, *, passing: bool = False, untrusted: bool = False
-    ) -> None:
-        super().__init__(cause)
-        self.status = status
-        self.passing = passing
-        self.untrusted = untrusted
+    cause: str
+    status: int | None = None  # the server's HTTP status, if it answered
+    passing: bool = False  # the network or the server failed, and may recover
+    remedy: str | None = None  # for a refused password or certificate, where asking again would be of no use
 
 
-def _explained(error: BaseException) -> DownloadError:
+def _explained(error: BaseException) -> ReadError:
     """The first cause of `error`, without the wrappers of requests and urllib3, which quote the URL."""
     while error.__context__ and not isinstance(error, http.client.IncompleteRead):
         error = error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):
-        return DownloadError(f"the server's certificate is not trusted: {error.verify_message}", untrusted=True)
+        remedy = "If you trust the server, name its authority's file in SSL_CERT_FILE."
+        return ReadError(f"the server's certificate is not trusted: {error.verify_message}", remedy=remedy)
     if isinstance(error, TimeoutError):
-        return DownloadError("no data came in time", passing=True)
+        return ReadError("no data came in time", passing=True)
     if isinstance(error, OSError) and error.strerror:
-        return DownloadError(error.strerror, passing=True)
+        return ReadError(error.strerror, passing=True)
     if isinstance(error, ConnectionError | http.client.IncompleteRead):
-        return DownloadError(_CLOSED_EARLY, passing=True)
-    return DownloadError("the address or the answer is not valid HTTP")
+        return ReadError(_CLOSED_EARLY, passing=True)
+    return ReadError("the address or the answer is not valid HTTP")
 
 
 def _origin(url: str) -> tuple[str, str]:
@@ -77,7 +72,7 @@ class Session(requests.Session):
         self.verify = system.cafile or system.capath or True
 
     def get_range(self, url: str, start: int = 0, end: int | None = None) -> requests.Response:
-        """The response for the bytes from `start` up to `end`. Raises DownloadError, with no exception chained."""
+        """The response for the bytes from `start` up to `end`. Raises ReadError, with no exception chained."""
         try:
             response = self._get_with_login(url, f"bytes={start}-{'' if end is None else end - 1}")
         except _FAILURES as error:
@@ -86,9 +81,10 @@ class Session(requests.Session):
             status = response.status_code
             if status >= http.HTTPStatus.MULTIPLE_CHOICES:
                 cause = f"the server answered {status} {http.client.responses.get(status, '')}"
-                failure = DownloadError(cause, status, passing=status >= http.HTTPStatus.INTERNAL_SERVER_ERROR)
+                remedy = CHECK_LOGIN if status in (401, 403) else None
+                failure = ReadError(cause, status, status >= http.HTTPStatus.INTERNAL_SERVER_ERROR, remedy)
             elif start and status != http.HTTPStatus.PARTIAL_CONTENT:
-                failure = DownloadError("the server takes no range requests")
+                failure = ReadError("the server takes no range requests")
             else:
                 return response
             response.close()
@@ -136,7 +132,7 @@ class Download:
         self.size: int | None = None if start else response.raw.length_remaining
         if is_partial and total.isdecimal():
             self.size = int(total)
-        self.failure: DownloadError | None = None
+        self.failure: ReadError | None = None
         self._takes_ranges = is_partial or response.headers.get("Accept-Ranges") == "bytes"
         self._position = self._next = start  # where the caller is, and where the next byte at hand belongs
         self._requested_from = start
@@ -160,7 +156,7 @@ class Download:
             self._request_again()
             data = self._take(count)
         if not data and self._end is not None and not self.failure:
-            self.failure = DownloadError(_CLOSED_EARLY, passing=True)
+            self.failure = ReadError(_CLOSED_EARLY, passing=True)
         self._position = self._next
         return data
 
@@ -180,7 +176,7 @@ class Download:
         try:
             self._response = self._session.get_range(self.url, self._position, self._end)
             self._next = self._requested_from = self._position
-        except DownloadError as error:
+        except ReadError as error:
             self.failure = error
 
     def _take(self, count: int) -> bytes:

@@ -18,7 +18,7 @@ import av
 import m3u8
 
 from yolort.common import limits, urls
-from yolort.video.reading.download import Download, DownloadError, Session
+from yolort.video.reading.download import Download, ReadError, Session
 
 _ROOT = "http://hls.invalid/"
 _MASTER = f"{_ROOT}master"
@@ -48,12 +48,12 @@ class _LocalFile:
 
     def __init__(self, path: str, start: int = 0, end: int | None = None) -> None:
         if urls.scheme_of(path):
-            raise DownloadError("a playlist on disk may not name a URL")
+            raise ReadError("a playlist on disk may not name a URL")
         try:
             self._file = Path(path).open("rb")  # noqa: SIM115
             self._file.seek(start)
         except (OSError, ValueError) as error:
-            raise DownloadError(getattr(error, "strerror", "its name is not valid"), status=404) from None
+            raise ReadError(getattr(error, "strerror", "its name is not valid"), status=404) from None
         self.url, self.close, self._end = path, self._file.close, end
 
     def read(self, count: int) -> bytes:
@@ -69,7 +69,7 @@ def _read_all(body: _Body, limit: int) -> bytes:
         content += more
     body.close()
     if len(content) > limit:
-        raise DownloadError(f"a file of the playlist is over the limit of {limit:,} bytes")
+        raise ReadError(f"a file of the playlist is over the limit of {limit:,} bytes")
     if body.failure:
         raise body.failure
     return bytes(content)
@@ -82,7 +82,7 @@ def _parse(body: _Body) -> Any:
             return m3u8.M3U8(content.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, TypeError, LookupError):
         pass
-    raise DownloadError("the playlist is not valid HLS")
+    raise ReadError("the playlist is not valid HLS")
 
 
 def _locate(base: str, reference: str) -> str:
@@ -90,7 +90,7 @@ def _locate(base: str, reference: str) -> str:
         try:
             return urljoin(base, reference)
         except ValueError:
-            raise DownloadError("the playlist holds a URL that is not valid") from None
+            raise ReadError("the playlist holds a URL that is not valid") from None
     reference = re.sub(r"^file:(//)?", "", reference)
     return reference if urls.scheme_of(reference) else str(Path(base).parent / reference)
 
@@ -110,7 +110,7 @@ def _decrypt(content: bytes, options: dict[str, str]) -> bytes:
             with av.open(f"crypto:file:{file.name}", "r", "data", container_options=secrets) as container:
                 return b"".join(bytes(packet) for packet in container.demux() if packet.size)
         except av.FFmpegError:
-            raise DownloadError("a segment cannot be decrypted") from None
+            raise ReadError("a segment cannot be decrypted") from None
 
 
 class _Resource(NamedTuple):
@@ -161,7 +161,7 @@ class _Track:
         if newest > self._newest:
             self._newest, self._grew_at = newest, time.monotonic()
         elif not self.ended and time.monotonic() - self._grew_at > timeout + (playlist.target_duration or 0):
-            raise DownloadError("no new segment came in time", passing=True)
+            raise ReadError("no new segment came in time", passing=True)
 
     def was_given(self, sequence: int) -> bool:
         last = self.resources.get(self.last_given or "")
@@ -171,7 +171,7 @@ class _Track:
 class _Segment:
     """A segment's body, which reports at its end whether it was whole."""
 
-    def __init__(self, body: _Body, on_failure: Callable[[DownloadError], None]) -> None:
+    def __init__(self, body: _Body, on_failure: Callable[[ReadError], None]) -> None:
         self._body, self._on_failure, self.close = body, on_failure, body.close
         self._first_byte, self._size, self._ended = b"", 0, False
 
@@ -184,11 +184,11 @@ class _Segment:
                 self._on_failure(failure)
         return data
 
-    def _flaw(self) -> DownloadError | None:
+    def _flaw(self) -> ReadError | None:
         if self._first_byte in (b"", b"<", b"{"):  # nothing, or a server's error page
-            return DownloadError("it holds no video")
+            return ReadError("it holds no video")
         if self._first_byte == _TS_SYNC_BYTE and self._size % _TS_PACKET_BYTES:
-            return DownloadError("it is cut short")
+            return ReadError("it is cut short")
         return None
 
 
@@ -205,7 +205,7 @@ class Playlist:
         self._tracks: dict[str, _Track] = {}
         self._loaded: set[_Track] = set()  # those whose text FFmpeg has yet to see
         self._master, self._on_disk = "", False
-        self.failure: DownloadError | None = None
+        self.failure: ReadError | None = None
         self.gaps: list[tuple[float, str]] = []
 
     @property
@@ -277,7 +277,7 @@ class Playlist:
         if track not in self._loaded and not self.failure:
             try:
                 self._reload(track)
-            except DownloadError as error:
+            except ReadError as error:
                 self.failure = error
         self._loaded.discard(track)
         return f"{track.text}\n#EXT-X-ENDLIST\n" if self.failure else track.text
@@ -291,9 +291,9 @@ class Playlist:
                 self.gaps.append((start, f"segment {track.next_sequence} left the playlist before it was read"))
             track.next_sequence, track.elapsed = resource.sequence + 1, start + resource.seconds
 
-        def failed(error: DownloadError, has_answered: bool = True) -> None:
+        def failed(error: ReadError, has_answered: bool = True) -> None:
             if resource.sequence is not None and has_answered:
-                self.gaps.append((start, f"segment {resource.sequence} cannot be read ({error})"))
+                self.gaps.append((start, f"segment {resource.sequence} cannot be read ({error.cause})"))
             else:  # the other segments would fail too
                 self.failure = error
 
@@ -306,7 +306,7 @@ class Playlist:
                 return io.BytesIO(_decrypt(_read_all(body, _LARGEST_WHOLE_RESOURCE), options))
             if resource.sequence is None:
                 return io.BytesIO(_read_all(body, _LARGEST_WHOLE_RESOURCE))
-        except DownloadError as error:
+        except ReadError as error:
             failed(error, error.status is not None)
             return io.BytesIO()
         return _Segment(body, failed)

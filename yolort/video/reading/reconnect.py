@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 
@@ -12,7 +11,7 @@ from yolort.common.errors import YolortError
 from yolort.common.urls import LIVE_SCHEMES, redact, scheme_of
 from yolort.video.reading.connect import Connector, Replay
 from yolort.video.reading.decode import Video, cause_of
-from yolort.video.reading.download import DownloadError
+from yolort.video.reading.download import CHECK_LOGIN, ReadError
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source, TimedFrame
 from yolort.video.reading.time_range import Selector
@@ -21,30 +20,13 @@ from yolort.video.reading.timeline import Timeline
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 5.0  # seconds between attempts to connect; it doubles
 _CATCH_UP_SPEED = 1.25
 _BACKLOG_SECONDS = 0.1  # FFmpeg holds frames back while it probes a camera, and then gives them at once, already old
+_CLOSED = ReadError("the stream ended", passing=True)
 
 
-class _Outage(NamedTuple):
-    """Why a connection is over. It holds no exception, since PyAV's have the URL in them."""
-
-    cause: str
-    refused: bool = False  # for its password or its certificate, where asking again may lock the account
-    passing: bool = True  # the network or the server failed, and may recover
-    remedy: str | None = None
-
-
-_CLOSED = _Outage("the stream ended")
-
-
-def _outage_of(error: Exception) -> _Outage:
-    if isinstance(error, DownloadError):
-        cause, refused, passing = str(error), error.status in (401, 403), error.passing
-        if error.untrusted:
-            return _Outage(cause, True, False, "If you trust the server, name its authority's file in SSL_CERT_FILE.")
-    else:
-        errors = av.error
-        cause, refused = cause_of(error), isinstance(error, errors.HTTPUnauthorizedError | errors.HTTPForbiddenError)
-        passing = isinstance(error, OSError | errors.ExitError | errors.HTTPServerError)
-    return _Outage(cause, refused, passing, "Check the user and the password." if refused else None)
+def _explained(error: av.FFmpegError) -> ReadError:
+    refused = isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError)
+    passing = isinstance(error, OSError | av.error.ExitError | av.error.HTTPServerError)
+    return ReadError(cause_of(error), passing=passing, remedy=CHECK_LOGIN if refused else None)
 
 
 class VideoReader:
@@ -89,7 +71,7 @@ class VideoReader:
             options.stop.wait(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
 
-    def _attempt(self) -> Generator[TimedFrame, None, _Outage | None]:
+    def _attempt(self) -> Generator[TimedFrame, None, ReadError | None]:
         """One connection's images. Returns None if the source has no more."""
         source, connector = self._source, self._connector
         try:
@@ -109,24 +91,24 @@ class VideoReader:
                     self._check_read(opened, whole=True)
                     return None
                 outage = _CLOSED
-        except (av.FFmpegError, DownloadError) as error:
+        except (av.FFmpegError, ReadError) as error:
             if connector.playlist_ended and self._count and not connector.has_end:  # and no segment is new
                 return None
-            outage = _outage_of(error)
+            outage = error if isinstance(error, ReadError) else _explained(error)
             if connector.gaps and not self._count:
-                outage = _Outage(connector.gaps[0][1], passing=False)
+                outage = ReadError(connector.gaps[0][1])
         except YolortError:
             if not connector.failure and not (source.live and self._count and not connector.has_end):
                 raise
-            outage = _Outage("it sends no video")
-        return _outage_of(connector.failure) if connector.failure else outage
+            outage = ReadError("it sends no video", passing=True)
+        return connector.failure or outage
 
-    def _is_hopeless(self, outage: _Outage) -> bool:
+    def _is_hopeless(self, outage: ReadError) -> bool:
         source = self._source
         if self._count:
             return not source.live or self._connector.has_end
         if source.live:
-            return outage.refused or (source.kind == "camera" and len(self._options.working) == 0)
+            return bool(outage.remedy) or (source.kind == "camera" and len(self._options.working) == 0)
         return source.kind == "file" or not outage.passing
 
     def _gives_up(self, waited: float) -> bool:
@@ -134,7 +116,7 @@ class VideoReader:
         options = self._options
         return waited >= options.reconnect or (not self._count and not options.working and waited >= options.timeout)
 
-    def _failure(self, outage: _Outage) -> YolortError:
+    def _failure(self, outage: ReadError) -> YolortError:
         source = self._source
         if self._count:
             place = f"after frame {self._count - 1} ({self._timeline.last:.2f} s)"
