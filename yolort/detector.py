@@ -246,17 +246,10 @@ class Detector:
             raise YolortError(f"on_error is {on_error!r}. Give it a function that takes an error, such as print.")
         settings = self.settings(**options)
         chosen = self.options | options
-        time_range = None if fps is None and end is None and not start else TimeRange(fps, start or 0.0, end)
-        read_options = ReadOptions(
-            live,
-            timeout,
-            reconnect,
-            color=chosen.get("color"),
-            bits=chosen.get("bits"),
-            with_sound=bool(save),
-            frame_rate=frame_rate,
-            time_range=time_range,
-        )
+        time_range = TimeRange(fps, start or 0.0, end)
+        read_options = ReadOptions(live, timeout, reconnect, frame_rate, time_range, with_sound=bool(save))
+        read_options.color = chosen.get("color")
+        read_options.bits = chosen.get("bits")
         paths = Outputs(save, labels, csv, json)
         sources = paths.sources(source)
         outputs = paths.open(self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=track)

@@ -18,6 +18,7 @@ from yolort.images import read_rgb
 from yolort.video.reading import nvdec
 from yolort.video.reading.decode import Video
 from yolort.video.reading.sources import Source
+from yolort.video.reading.time_range import TimeRange
 from yolort.video.reading.timeline import Timeline
 
 BARS = np.repeat(np.array([[(30, 30, 220), (30, 220, 30), (220, 30, 30), (240, 240, 240)]] * 32, np.uint8), 32, 1)
@@ -235,7 +236,7 @@ def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip
 
     def decode(_):
         video = Video(Source("file", "clip", clip), {"file": str(clip)}, gpu=0, threads=5)
-        return sum(map(bool, video.frames(Timeline(), False))), video._video.thread_count
+        return sum(map(bool, video.frames(Timeline(), False, TimeRange()))), video._video.thread_count
 
     monkeypatch.setattr(nvdec, "_make_current", lambda gpu: None)
     monkeypatch.setattr(nvdec, "hwdevices_available", lambda: ["cuda"])
@@ -252,7 +253,7 @@ def test_a_video_that_nvdec_refuses_is_decoded_on_all_threads_and_says_so_once(t
     monkeypatch.setattr(nvdec, "accelerator", nvdec._settings)
     path = write_clip(tmp_path / "a.mkv", moving(5), codec="ffv1")
     video = Video(Source("file", "a.mkv", path), {"file": str(path)}, gpu=0, threads=5)
-    assert sum(map(bool, video.frames(Timeline(), False))) == 5
+    assert sum(map(bool, video.frames(Timeline(), False, TimeRange()))) == 5
     assert video._video.thread_count == 5
     assert caplog.text.count("a.mkv: decoding on the CPU, since NVDEC refused this video (ffv1, yuv420p, 96x64)") == 1
 

@@ -107,11 +107,11 @@ class Video:
         return b"" if packet is None else hashlib.sha256(b"%a %b" % (packet.pts, bytes(packet))).digest()
 
     def frames(
-        self, timeline: Timeline, with_sound: bool, time_range: TimeRange | None = None
+        self, timeline: Timeline, with_sound: bool, time_range: TimeRange
     ) -> Iterator[tuple[float, Frame] | None]:
         """Each frame with its time, and None after each packet, so that the caller can stop between frames too.
 
-        With a `time_range`, the frames of a finite source begin at the last keyframe before its start.
+        The frames of a finite source begin at the last keyframe before the start of `time_range`.
         """
         source = self._source
         video = self._video
@@ -120,13 +120,12 @@ class Video:
         self._check_pixels(decoder.width * decoder.height)
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
         video.thread_count = self._thread_count()
-        source.rate, source.length = self._rate, video.frames or None
-        if time_range:
-            source.rate, source.length = time_range.rate(self._rate), time_range.length(video.frames, self._rate)
+        source.rate = time_range.rate(self._rate)
+        source.length = time_range.length(video.frames, self._rate)
         # The container's word on the shape of the pixels beats the codec's, which may change in mid-stream.
         stated_aspect = video.sample_aspect_ratio if video.sample_aspect_ratio != decoder.sample_aspect_ratio else None
         audio = self._audio() if with_sound else None
-        seek = self._seek(time_range.start, timeline) if time_range and time_range.start and not source.live else None
+        seek = self._seek(time_range.start, timeline) if time_range.start and not source.live else None
         for packet in self._packets(seek):
             if packet is PASSED:
                 yield None

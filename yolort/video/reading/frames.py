@@ -37,11 +37,11 @@ def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]
     source.live = bool(options.live)
     timeline = Timeline()
     read_frame = FrameReader(options.color, options.bits)
-    selector = options.time_range and Selector(options.time_range)
+    selector = Selector(options.time_range)
     rate = options.frame_rate or (USUAL_RATE if isinstance(source.target, Sized) else None)
-    convert = start = seconds = None
-    if options.time_range:
-        source.rate = options.time_range.rate(None)
+    convert = start = None
+    seconds = 0.0
+    source.rate = options.time_range.rate(None)
     for index, item in enumerate(source.target):
         now = options.clock()
         stamp = None
@@ -60,13 +60,11 @@ def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]
             seconds = index / rate if rate else now - start
         else:
             seconds = timeline.place(stamp, 1 / (rate or USUAL_RATE))
-        if not selector:
-            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now)
-        elif selector.wants(seconds):
-            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now, index + 1 - selector.picked)
+        if selector.wants(seconds):
+            yield TimedFrame(source, index, float(seconds), _own_copy(pixels), now, selector.skipped)
         elif selector.is_over or options.stop.is_set():
             break
-    if selector and seconds is not None and not options.stop.is_set():
+    if not options.stop.is_set():
         selector.check_reached(source.name, seconds)
 
 

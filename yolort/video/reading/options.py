@@ -21,12 +21,12 @@ class ReadOptions:
     live: bool | None = None
     timeout: float = 10.0
     reconnect: float = math.inf
+    frame_rate: float | None = None  # of iterables whose frames have no times
+    time_range: TimeRange = field(default_factory=TimeRange)
     color: Color | None = None
     bits: int | None = None  # the depth of 16-bit frames that state none
     gpu: int | None = None  # the one to decode on
     with_sound: bool = False
-    frame_rate: float | None = None  # of iterables whose frames have no times
-    time_range: TimeRange | None = None  # None is every frame
     threads: int = field(default_factory=usable_cores)  # for each decoder
     clock: Callable[[], float] = time.monotonic  # by which frames age
     stop: threading.Event = field(default_factory=threading.Event)

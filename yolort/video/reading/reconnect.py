@@ -34,14 +34,14 @@ class VideoReader:
         self._source, self._options, self._timeline = source, options, Timeline()
         self._connector = Connector(source, options)
         self._count, self._last_frame_at = 0, time.monotonic()
-        self._selector = options.time_range and Selector(options.time_range)
+        self._selector = Selector(options.time_range)
         if source.kind == "url" and options.live is not None:
             source.live = options.live
 
     def timed_frames(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
         with self._connector.session:
             yield from self._across_connections(on_outage)
-        if self._selector and self._count and not self._options.stop.is_set():
+        if not self._options.stop.is_set():
             self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
 
     def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
@@ -84,7 +84,7 @@ class VideoReader:
                 yield from self._frames_of(opened, lines.clear)
                 if self._options.stop.is_set():
                     return None
-                if self._selector and self._selector.is_over:
+                if self._selector.is_over:
                     self._check_read(opened, whole=False)
                     return None
                 if not connector.failure and connector.has_ended(opened):
@@ -160,15 +160,14 @@ class VideoReader:
             shown, self._last_frame_at = frame[0], time.monotonic()
             if current_from is None:
                 current_from = self._last_frame_at + _BACKLOG_SECONDS * is_camera
-            if selector:
-                self._count, video.passed_over = self._count + video.passed_over, 0
+            self._count += video.passed_over
+            selector.skipped += video.passed_over
+            video.passed_over = 0
             video.integrity.passed(self._count, frame[0])
             self._count += 1
             if self._last_frame_at >= current_from:
-                if not selector:
-                    yield TimedFrame(source, self._count - 1, *frame, options.clock())
-                elif selector.wants(frame[0]):
-                    yield TimedFrame(source, self._count - 1, *frame, options.clock(), self._count - selector.picked)
+                if selector.wants(frame[0]):
+                    yield TimedFrame(source, self._count - 1, *frame, options.clock(), selector.skipped)
                 elif selector.is_over:
                     return
                 elif not selector.picked:

@@ -44,7 +44,9 @@ class Selector:
     """Picks a time range out of one source's frames: the first frame in each interval of 1 / fps."""
 
     def __init__(self, time_range: TimeRange) -> None:
-        self.time_range, self.picked, self.is_over = time_range, 0, False
+        self.time_range = time_range
+        self.picked = self.skipped = 0
+        self.is_over = False
         self._interval = -1
 
     def wants(self, time: float) -> bool:
@@ -52,18 +54,17 @@ class Selector:
         time_range = self.time_range
         time += ROUNDING_SECONDS
         self.is_over = time_range.end is not None and time >= time_range.end
-        if self.is_over or time < time_range.start:
+        interval = self.picked if time_range.fps is None else int((time - time_range.start) * time_range.fps)
+        if self.is_over or time < time_range.start or interval <= self._interval:
+            self.skipped += 1
             return False
-        if time_range.fps is not None:
-            if (interval := int((time - time_range.start) * time_range.fps)) <= self._interval:
-                return False
-            self._interval = interval
+        self._interval = interval
         self.picked += 1
         return True
 
     def check_reached(self, name: str, last_time: float) -> None:
         """Once a source has ended. No result at all would look like a video with nothing in it."""
-        if self.picked:
+        if self.picked or not self.skipped:
             return
         start = self.time_range.start
         if self.is_over:

@@ -4,19 +4,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, refuse_url
 from yolort.common.replacing import check_replaceable
+from yolort.core.interfaces import FrameDetector
 from yolort.images import SUFFIXES
 from yolort.video.reading.sources import VIDEO_SUFFIXES, Source, find_sources
 from yolort.video.reading.time_range import TimeRange
 from yolort.video.result import Result
 from yolort.video.writing.reports import STANDARD_OUTPUT, Csv, JsonLines
-
-if TYPE_CHECKING:
-    from yolort.core.interfaces import FrameDetector
 
 _MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
 
@@ -65,13 +63,7 @@ class Outputs:
         return sources
 
     def open(
-        self,
-        detector: "FrameDetector",
-        time_range: TimeRange | None,
-        *,
-        label_format: str,
-        hide_labels: bool,
-        tracked: bool,
+        self, detector: FrameDetector, time_range: TimeRange, label_format: str, hide_labels: bool, tracked: bool
     ) -> list[Output]:
         """They write nothing until their first result."""
         outputs: list[Output] = [JsonLines(self.json)] if self.json else []

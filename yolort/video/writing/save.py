@@ -24,8 +24,8 @@ _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 class Saver:
     """An image for each image and an MP4 for each other source, under `folder`. A name that is taken gets a number."""
 
-    def __init__(self, folder: Path, threads: int, time_range: TimeRange | None, labels: bool) -> None:
-        self.folder, self._threads, self._time_range, self._labels = folder, threads, time_range or TimeRange(), labels
+    def __init__(self, folder: Path, threads: int, time_range: TimeRange, labels: bool) -> None:
+        self.folder, self._threads, self._time_range, self._labels = folder, threads, time_range, labels
         self._writers: dict[Source, VideoWriter] = {}
         self.saved: list[Path] = []
 
