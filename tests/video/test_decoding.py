@@ -255,19 +255,21 @@ def test_a_video_that_nvdec_refuses_is_decoded_on_all_threads_and_says_so_once(t
     video = Video(Source("file", "a.mkv", path), {"file": str(path)}, gpu=0, threads=5)
     assert sum(map(bool, video.frames(Timeline(), False, TimeRange()))) == 5
     assert video._video.thread_count == 5
-    assert caplog.text.count("a.mkv: decoding on the CPU, since NVDEC refused this video (ffv1, yuv420p, 96x64)") == 1
+    assert caplog.text.count("a.mkv: NVDEC refused this ffv1 video, so the CPU decodes it") == 1
 
 
-def test_nvdec_is_judged_by_the_frames_that_come_out(clip, monkeypatch):
-    with av.open(str(clip)) as container:
-        decoder = container.streams.video[0].codec_context
-        packets = list(container.demux(video=0))
-        assert not nvdec.accepts(decoder, packets, None)
-        assert not decoder.is_open, "the stream's decoder can still be given its threads"
-        on_gpu = SimpleNamespace(format=SimpleNamespace(name="cuda"))
-        trial = SimpleNamespace(decode=lambda packet: [on_gpu])
-        monkeypatch.setattr(av, "CodecContext", SimpleNamespace(create=lambda *_, hwaccel: trial))
-        assert nvdec.accepts(decoder, packets, None)
+@pytest.mark.parametrize(("accepted", "threads"), [(False, 5), (True, nvdec.THREADS)])
+def test_nvdec_is_judged_by_the_frames_that_come_out(clip, monkeypatch, accepted, threads):
+    """The stream's decoder claims acceleration, as it does once a GPU is there. The trial runs on the CPU."""
+    video = Video(Source("file", "clip", clip), {"file": str(clip)}, gpu=None, threads=5)
+    decoder = video._video.codec_context
+    on_gpu = SimpleNamespace(format=SimpleNamespace(name="cuda"))
+    trial = SimpleNamespace(decode=lambda packet: [on_gpu]) if accepted else nvdec.trial_decoder(decoder, None)
+    monkeypatch.setattr(nvdec, "trial_decoder", lambda *_: trial)
+    video._hwaccel = nvdec._settings(0)
+    video._video = SimpleNamespace(index=video._video.index, codec_context=SimpleNamespace(is_hwaccel=True))
+    assert video._thread_count() == threads
+    assert not decoder.is_open, "the stream's decoder can still be given its threads"
 
 
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):

@@ -144,7 +144,8 @@ class Video:
                     if decoded.is_corrupt:
                         self.integrity.note("a frame has errors")
                     if self._hwaccel and decoded.format.name != "cuda":
-                        self._report_fallback(decoded)
+                        self._hwaccel = None  # so that it is said once
+                        log.warning("%s: NVDEC refused this %s video, so the CPU decodes it", source.name, decoder.name)
                     width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
                     self._check_pixels(width * decoded.height)
                     pixels = convert(decoded, width)
@@ -156,25 +157,26 @@ class Video:
 
     def _thread_count(self) -> int:
         """NVDEC has surfaces for only a few frame threads. A live source's slice threads need none."""
-        if self._hwaccel is None or self._source.live:
-            return self._threads
         decoder = self._video.codec_context
-        if decoder.is_hwaccel and nvdec.accepts(decoder, self._read_ahead(), self._hwaccel):
-            return min(self._threads, nvdec.THREADS)
-        return self._threads
+        if self._hwaccel is None or self._source.live or not decoder.is_hwaccel:
+            return self._threads
+        # `is_hwaccel` says only that NVDEC will be asked. FFmpeg falls back to the CPU in silence.
+        first = self._first_frame(nvdec.trial_decoder(decoder, self._hwaccel))
+        is_refused = first is not None and first.format.name != "cuda"
+        return self._threads if is_refused else min(self._threads, nvdec.THREADS)
 
-    def _report_fallback(self, decoded: Any) -> None:
-        self._hwaccel = None  # so that it is said once
-        kind = f"{self._video.codec_context.name}, {decoded.format.name}, {decoded.width}x{decoded.height}"
-        log.warning("%s: decoding on the CPU, since NVDEC refused this video (%s)", self._source.name, kind)
+    def _first_frame(self, decoder: Any) -> Any:
+        for packet in self._read_ahead():
+            with contextlib.suppress(av.FFmpegError):  # it is met again, and noted, if this packet is needed
+                if frames := decoder.decode(packet):
+                    return frames[0]
+        return None
 
     def _seek(self, start: float, timeline: Timeline) -> Seek | None:
         """Decodes the first frame, from which times count. None where packets cannot be counted or timed as frames."""
-        video, decoder, first = self._video, self._video.codec_context, None
-        for packet in self._read_ahead():
-            with contextlib.suppress(av.FFmpegError):  # it is met again, and noted, if this packet is needed
-                if first := next(iter(decoder.decode(packet)), None):
-                    break
+        video = self._video
+        decoder = video.codec_context
+        first = self._first_frame(decoder)
         decoder.flush_buffers()
         if first is None or first.pts is None or self._container.format.flags & _NO_TIMESTAMPS:
             return None

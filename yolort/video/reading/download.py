@@ -54,18 +54,13 @@ def _explained(error: BaseException) -> ReadError:
     return ReadError("the address or the answer is not valid HTTP")
 
 
-def _origin(url: str) -> tuple[str, str]:
-    parts = urlsplit(url.lower())
-    return parts.scheme, parts.netloc
-
-
 class Session(requests.Session):
     """The requests of one source, with their cookies and logins. A login goes only to the server that it came with."""
 
     def __init__(self, timeout: float) -> None:
         super().__init__()
         self._timeout = timeout
-        self._logins: dict[tuple[str, str], str] = {}  # "user:password" by scheme, host and port
+        self._logins: dict[tuple[str, ...], str] = {}  # "user:password" by scheme, host and port
         self.headers.update({"User-Agent": "yolort", "Accept-Encoding": "identity", "Connection": "close"})
         self.trust_env = False  # or requests would send the passwords in ~/.netrc
         system = ssl.get_default_verify_paths()
@@ -96,13 +91,13 @@ class Session(requests.Session):
         login, _, host = parts.netloc.rpartition("@")
         url = parts._replace(netloc=host).geturl()
         if login:
-            self._logins[_origin(url)] = login
+            self._logins[urlsplit(url.lower())[:2]] = login
         proxies = requests.utils.get_environ_proxies(url)
         get = functools.partial(
             self.get, headers={"Range": byte_range}, stream=True, timeout=self._timeout, proxies=proxies
         )
         response = get(url)
-        login = self._logins.get(_origin(response.url), "")
+        login = self._logins.get(urlsplit(response.url.lower())[:2], "")
         if response.status_code != http.HTTPStatus.UNAUTHORIZED or not login:
             return response
         response.close()

@@ -1,21 +1,16 @@
 """Decoding on the GPU with FFmpeg's NVDEC, in torch's CUDA context."""
 
-import contextlib
 import ctypes
 import functools
-import itertools
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel, hwdevices_available
 
-from yolort.common import limits
 from yolort.common.console import log
 
 THREADS = 2  # each of FFmpeg's frame threads takes one of a decoder's 32 surfaces, and by default there are up to 16
-_MOST_TRIAL_PACKETS = 300  # a recording may begin some seconds before its first keyframe
 _probing = threading.Lock()
 
 
@@ -62,20 +57,13 @@ def accelerator(gpu: int) -> HWAccel | None:
         return _settings(gpu) if reaches(gpu) else None
 
 
-def accepts(decoder: Any, packets: Iterable[Any], hwaccel: HWAccel) -> bool:
-    """Whether NVDEC takes a stream. FFmpeg falls back to the CPU in silence, so only a decoded frame tells.
-
-    The trial has a decoder of its own, because the stream's `decoder` cannot change its threads once it is used.
-    """
+def trial_decoder(decoder: Any, hwaccel: HWAccel) -> Any:
+    """A decoder to try NVDEC on a stream with. The stream's own cannot change its threads once it has been used."""
     trial: Any = av.CodecContext.create(decoder.name, "r", hwaccel=hwaccel)
     trial.extradata = decoder.extradata
-    trial.options = {"max_pixels": str(limits.IMAGE_PIXELS)}
+    trial.options = decoder.options
     trial.thread_count = 1
-    for packet in itertools.chain(itertools.islice(packets, _MOST_TRIAL_PACKETS), [None]):
-        with contextlib.suppress(av.FFmpegError):
-            if frames := trial.decode(packet):
-                return bool(frames[0].format.name == "cuda")
-    return True  # not known, and few threads are safe either way
+    return trial
 
 
 def device_planes(decoded: Any) -> tuple[Any, ...]:
