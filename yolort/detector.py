@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from yolort.ops.loss_config import LossConfig
     from yolort.ops.nms import Boxes
     from yolort.ops.region_loss import Loss
-    from yolort.video.stream import Stream
+    from yolort.video.pipeline.stream import Stream
 
 
 _DECODED_BYTES = 128 * 2**20  # of a call's files, before they are run and let go
@@ -39,6 +39,12 @@ _reopening = threading.Lock()
 
 def _is_batch(frames: Any) -> bool:
     return isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
+
+
+def _check_switches(**switches: object) -> None:
+    for name, value in switches.items():
+        if value not in (True, False, None):
+            raise YolortError(f"{name} is {value!r}. Use True or False.")
 
 
 class _Tiled:
@@ -63,8 +69,8 @@ class _Tiled:
 class Detector:
     """Runs a plan. Any thread may call it. It pickles as the plan's path and its options.
 
-    A frame is a path, a PIL image, a `Frame`, or a uint8 array or tensor in host or device memory. Height x width x 3
-    is BGR, as from OpenCV, and 3 x height x width is RGB.
+    A frame is a path, a PIL image, a `Frame`, or a uint8 array or tensor in host or device memory, or a uint16
+    array. Height x width x 3 is BGR, as from OpenCV, and 3 x height x width is RGB.
 
     Args:
         plan: a file made by `yolort build`.
@@ -129,13 +135,17 @@ class Detector:
 
     def _groups(self, frames: Any, options: Options) -> Iterator[list[Frame]]:
         """A call's frames, in groups small enough that a long list of files is never all in memory."""
-        color, group, decoded = options.get("color", self.options.get("color")), [], 0
+        chosen = self.options | options
+        group: list[Frame] = []
+        decoded = 0
         for item in frames if _is_batch(frames) else [frames]:
-            group.append(frame := as_frame(item, color))
+            frame = as_frame(item, chosen.get("color"), chosen.get("bits"))
+            group.append(frame)
             decoded += frame.arrays[0].size if is_encoded(item) else 0
             if decoded >= _DECODED_BYTES and len(group) % self.engine.batch == 0:
                 yield group
-                group, decoded = [], 0
+                group = []
+                decoded = 0
         yield group
 
     def _frames(self, frames: Any, options: Options) -> list[Frame]:
@@ -205,7 +215,8 @@ class Detector:
 
         Args:
             source: a video, an image, a folder, a glob, a URL, a camera's number, an iterable of frames, or a list of
-                these. An iterable is read in another thread, and its frames are copied.
+                these, or a mapping from names of your own to these. An iterable is read in another thread, and its
+                frames are copied.
             track: give each detection a `tracker_id` that follows its object. Each source has its own ids.
             fps: take at most this many frames of each second.
             start: leave out the frames before this many seconds. A result keeps the source's own index and time.
@@ -216,8 +227,8 @@ class Detector:
             label_format: that dataset's: "yolo", "coco" or "voc".
             csv: a file for a row a detection; "-" is standard output.
             json: a file for a line a frame; "-" is standard output.
-            live: whether URLs and iterables drop frames to stay current. By default cameras and URLs with no end do.
-                Files never do.
+            live: whether URLs and iterables drop frames to stay current. By default cameras, camera protocols,
+                multipart HTTP and HLS with no end do. Files never do.
             timeout: the seconds of silence after which a URL counts as lost.
             reconnect: the seconds for which a live source that is lost is tried again.
             frame_rate: the frames a second of an iterable whose frames have no times.
@@ -225,26 +236,32 @@ class Detector:
             on_error: is given the error of each source that fails. Without it, the error is raised once the other
                 sources have ended.
         """
-        from yolort.video.outputs import Outputs
-        from yolort.video.part import Part
-        from yolort.video.read import Reading
-        from yolort.video.stream import Stream
+        from yolort.video.pipeline.stream import Stream
+        from yolort.video.reading.options import ReadOptions
+        from yolort.video.reading.time_range import TimeRange
+        from yolort.video.writing.outputs import Outputs
 
-        color = options.get("color", self.options.get("color"))
-        part = None if fps is None and end is None and not start else Part(fps, start or 0.0, end)
-        reading = Reading(live, timeout, reconnect, color, with_sound=bool(save), frame_rate=frame_rate, part=part)
-        settings, paths = self.settings(**options), Outputs(save, labels, csv, json)
+        _check_switches(track=track, hide_labels=hide_labels, live=live, nvdec=nvdec)
+        if on_error is not None and not callable(on_error):
+            raise YolortError(f"on_error is {on_error!r}. Give it a function that takes an error, such as print.")
+        settings = self.settings(**options)
+        chosen = self.options | options
+        time_range = TimeRange(fps, start or 0.0, end)
+        read_options = ReadOptions(live, timeout, reconnect, frame_rate, time_range, with_sound=bool(save))
+        read_options.color = chosen.get("color")
+        read_options.bits = chosen.get("bits")
+        paths = Outputs(save, labels, csv, json)
         sources = paths.sources(source)
-        outputs = paths.open(self, part, label_format=label_format, hide_labels=hide_labels, tracked=track)
+        outputs = paths.open(self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=track)
         detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
         return Stream(
-            detector, sources, settings, reading, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
+            detector, sources, settings, read_options, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
         )
 
     @staticmethod
     def list_sources(source: StrPath | Sequence[StrPath]) -> list[str]:
         """The paths of the images and videos that `stream` would read, for sharing them out among workers."""
-        from yolort.video.sources import find_sources
+        from yolort.video.reading.sources import find_sources
 
         sources = find_sources(source)
         for one in sources:
@@ -275,7 +292,8 @@ class Detector:
         with explaining_missing_packages("Detector.loss"):
             from yolort.ops.region_loss import frame_loss
 
-        (trace,) = self.engine.trace(frames := self._frames(frame, options), self._settings)
+        frames = self._frames(frame, options)
+        (trace,) = self.engine.trace(frames, self._settings)
         return frame_loss(trace.heads, frames[0].size, truths, self.spec, config)
 
     def close(self) -> None:

@@ -15,6 +15,11 @@ from video.clips import difference, moving, read_clip, until_error, write_clip
 from yolort import Detector
 from yolort.common.extras import install_command
 from yolort.images import read_rgb
+from yolort.video.reading import nvdec
+from yolort.video.reading.decode import Video
+from yolort.video.reading.sources import Source
+from yolort.video.reading.time_range import TimeRange
+from yolort.video.reading.timeline import Timeline
 
 BARS = np.repeat(np.array([[(30, 30, 220), (30, 220, 30), (220, 30, 30), (240, 240, 240)]] * 32, np.uint8), 32, 1)
 
@@ -25,6 +30,37 @@ def test_colour_matrix_and_range(detector, tmp_path, pix_fmt, tags):
     (result,) = detector.stream(write_clip(tmp_path / "bars.mp4", [BARS], pix_fmt=pix_fmt, tags=tags))
     assert np.abs(result.frame[16, 16::32].astype(int) - BARS[16, 16::32]).max() <= 4
     assert result.pixels.layout == ("i420" if "420" in pix_fmt else "bgr")
+
+
+def as_hdr(bgr, transfer):
+    """SDR pixels as BT.2100 RGB signals from 0 to 1, with white at the 203 cd/m2 of BT.2408."""
+    to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    light = 203 * (bgr[..., ::-1] / 255) ** 2.4 @ to_bt2020.T + 1e-9
+    if transfer == "pq":
+        power = (light / 10_000) ** 0.1593018
+        return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    luminance = light @ [[0.2627], [0.6780], [0.0593]] / 1000
+    scene = light / 1000 * luminance ** (-1 / 6)
+    logarithmic = 0.1788328 * np.log(np.maximum(12 * scene - 0.2846689, 1e-9)) + 0.5599107
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), logarithmic)
+
+
+@pytest.mark.parametrize("transfer", ["pq", "hlg"])
+def test_hdr_is_mapped_to_sdr(detector, tmp_path, transfer):
+    photos = moving(2, (640, 480))
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        video = container.add_stream("libx264", 25, {"qp": "0"}, width=640, height=480, pix_fmt="yuv420p10le")
+        video.set_display_rotation(90)
+        tags = video.codec_context
+        tags.colorspace = tags.color_primaries = 9  # BT.2020
+        tags.color_trc = {"pq": 16, "hlg": 18}[transfer]
+        for photo in photos:
+            frame = av.VideoFrame.from_ndarray((65535 * as_hdr(photo, transfer)).astype(np.uint16), "rgb48le")
+            container.mux(video.encode(frame.reformat(format="yuv420p10le", dst_colorspace="bt2020")))
+        container.mux(video.encode())
+    assert difference(read_clip(tmp_path / "a.mp4")[1][0], photos[0]) > 10
+    for result, photo in zip(detector.stream(tmp_path / "a.mp4"), photos, strict=True):
+        assert difference(result.frame, np.rot90(photo)) < 3
 
 
 @pytest.mark.parametrize(
@@ -114,8 +150,6 @@ def test_jpegs_back_to_back_are_a_video(detector, tmp_path):
 
 @pytest.mark.parametrize(("threads", "videos", "each"), [(1, 1, 1), (3, 1, 3), (4, 2, 2), (1, 2, 1)])
 def test_decoders_share_the_detectors_threads(tiny_plan, clip, monkeypatch, threads, videos, each):
-    from yolort.video.decode import Video
-
     counts, close = [], Video.close
     monkeypatch.setattr(Video, "close", lambda video: counts.append(video._video.thread_count) or close(video))
     with Detector(tiny_plan, threads=threads) as detector:
@@ -197,17 +231,12 @@ def test_a_name_is_only_a_name(detector, clip, tmp_path, monkeypatch, name):
 
 
 def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip, monkeypatch, caplog):
-    from yolort.video import nvdec
-    from yolort.video.decode import Video
-    from yolort.video.sources import Source
-    from yolort.video.timeline import Timeline
-
     def missing(name):
         raise OSError(name)
 
     def decode(_):
         video = Video(Source("file", "clip", clip), {"file": str(clip)}, gpu=0, threads=5)
-        return sum(map(bool, video.frames(Timeline(), False))), video._video.thread_count
+        return sum(map(bool, video.frames(Timeline(), False, TimeRange()))), video._video.thread_count
 
     monkeypatch.setattr(nvdec, "_make_current", lambda gpu: None)
     monkeypatch.setattr(nvdec, "hwdevices_available", lambda: ["cuda"])
@@ -219,9 +248,32 @@ def test_without_libnvcuvid_the_cpu_decodes_on_all_threads_and_says_so_once(clip
     assert caplog.text.count("libnvcuvid is missing") == 1
 
 
+def test_a_video_that_nvdec_refuses_is_decoded_on_all_threads_and_says_so_once(tmp_path, monkeypatch, caplog):
+    """NVDEC has no FFV1 decoder, which PyAV finds out without a GPU."""
+    monkeypatch.setattr(nvdec, "accelerator", nvdec._settings)
+    path = write_clip(tmp_path / "a.mkv", moving(5), codec="ffv1")
+    video = Video(Source("file", "a.mkv", path), {"file": str(path)}, gpu=0, threads=5)
+    assert sum(map(bool, video.frames(Timeline(), False, TimeRange()))) == 5
+    assert video._video.thread_count == 5
+    assert caplog.text.count("a.mkv: NVDEC refused this ffv1 video, so the CPU decodes it") == 1
+
+
+@pytest.mark.parametrize(("accepted", "threads"), [(False, 5), (True, nvdec.THREADS)])
+def test_nvdec_is_judged_by_the_frames_that_come_out(clip, monkeypatch, accepted, threads):
+    """The stream's decoder claims acceleration, as it does once a GPU is there. The trial runs on the CPU."""
+    video = Video(Source("file", "clip", clip), {"file": str(clip)}, gpu=None, threads=5)
+    decoder = video._video.codec_context
+    on_gpu = SimpleNamespace(format=SimpleNamespace(name="cuda"))
+    trial = SimpleNamespace(decode=lambda packet: [on_gpu]) if accepted else nvdec.trial_decoder(decoder, None)
+    monkeypatch.setattr(nvdec, "trial_decoder", lambda *_: trial)
+    video._hwaccel = nvdec._settings(0)
+    video._video = SimpleNamespace(index=video._video.index, codec_context=SimpleNamespace(is_hwaccel=True))
+    assert video._thread_count() == threads
+    assert not decoder.is_open, "the stream's decoder can still be given its threads"
+
+
 def test_without_a_driver_nvdec_is_passed_over_and_says_so(caplog):
     from yolort.core.driver import cuda_version
-    from yolort.video import nvdec
 
     if cuda_version():
         pytest.skip("there is an NVIDIA driver")

@@ -7,6 +7,8 @@ import io
 import itertools
 import logging
 import socket
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -37,7 +39,7 @@ def test_a_file_over_http_drops_nothing(detector, clip, sized):
     body = clip.read_bytes()
     with serving(lambda request: send(request, body, sized and len(body))) as host:
         results = [time.sleep(0.005) or result for result in detector.stream(f"http://me:{SECRET}@{host}/a.mp4")]
-    assert [(result.source, result.index) for result in results] == [(f"http://{host}/a.mp4", k) for k in range(40)]
+    assert [(result.source, result.index) for result in results] == [(f"http://{host}", k) for k in range(40)]
 
 
 @pytest.mark.parametrize("sized", [True, False])
@@ -84,7 +86,7 @@ def test_a_chunked_recording_that_lacks_its_last_chunk(detector, broadcast):
     results = []
     with (
         serving(lambda request: send_chunked(request, broadcast[: 188 * 300], finish=False)) as host,
-        pytest.raises(YolortError, match=r"was lost after frame \d+ .* closed early"),
+        pytest.raises(YolortError, match=r"was lost after frame \d+ .* closed early.* pass --live"),
     ):
         results.extend(detector.stream(f"http://{host}/a.ts"))
     assert 10 < len(results) == results[-1].index + 1 < 200
@@ -97,15 +99,20 @@ def test_a_recording_that_is_called_live_is_not_replayed(detector, broadcast, si
     assert results[-1].index == 199
 
 
-@pytest.mark.parametrize(("burst", "speed", "is_download"), [(0, 1, False), (100, 1, False), (0, 3, True)])
-def test_a_broadcast_is_told_from_a_download_by_its_pace(broadcast, burst, speed, is_download):
-    from yolort.video.decode import Video
-    from yolort.video.sources import Source
+def test_a_slow_download_of_no_stated_length_keeps_every_frame(detector, tmp_path):
+    """Three seconds of video take longer than that to arrive, and then meet a consumer that is behind."""
+    body = write_clip(tmp_path / "a.ts", moving(75)).read_bytes()
 
-    video = Video(Source("url", "a", None), {"file": io.BytesIO(broadcast)}, None, 1)
-    arrivals = (max(packet - burst, 0) / 25 / speed for packet in itertools.count())
-    assert video.outruns_the_clock(arrivals.__next__) == is_download
-    video.close()
+    def answer(request):
+        send(request, b"")
+        for piece in np.array_split(np.frombuffer(body, np.uint8), 40):
+            request.wfile.write(piece.tobytes())
+            time.sleep(0.08)
+
+    with serving(answer) as host:
+        results = [time.sleep(0.01) or result for result in itertools.islice(detector.stream(f"http://{host}/a"), 99)]
+    assert [result.index for result in results] == [*range(75)]
+    assert not results[-1].origin.live
 
 
 @pytest.mark.parametrize("scheme", ["Basic", "Digest"])
@@ -130,6 +137,32 @@ def test_a_password_is_sent_when_asked_for_and_only_once(detector, clip, scheme)
         with pytest.raises(YolortError, match=r"401 .* password"):
             list(detector.stream(f"http://me:wrong@{host}/a.mp4"))
     assert len(offers) == 2
+
+
+def test_a_login_follows_no_redirect_to_another_server(detector, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password mine\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    offers = []
+
+    def reply(request, status, header, value):
+        request.send_response(status)
+        request.send_header(header, value)
+        request.end_headers()
+
+    def stranger(request):
+        offers.append(request.headers["Authorization"])
+        reply(request, 401, "WWW-Authenticate", 'Basic realm="cam"')
+
+    def camera(request):
+        if request.headers["Authorization"] or request.path == "/open":
+            return reply(request, 302, "Location", f"http://{other}/a.mp4")
+        reply(request, 401, "WWW-Authenticate", 'Basic realm="cam"')
+
+    with serving(stranger) as other, serving(camera) as host:
+        for path in "open", "closed":
+            with pytest.raises(YolortError, match="401"):
+                list(detector.stream(f"http://me:{SECRET}@{host}/{path}"))
+    assert offers == [None, None]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "AVIF", "PNG"])
@@ -213,10 +246,19 @@ def test_a_server_that_says_nothing(detector, clip, scheme):
         with detector.stream([url, clip], timeout=600) as stream:
             assert len(list(itertools.islice(stream, 40))) == 40
             connection = server.accept()[0]
-        assert not stream_threads(), "closing does not wait for the timeout"
+        assert [thread.daemon for thread in stream_threads()] == [True], "closing does not wait for the timeout"
         connection.close()
-        with pytest.raises(YolortError, match="door: cannot read it"):
+        with pytest.raises(YolortError, match=r":\d+: cannot read it"):
             list(detector.stream(url, timeout=0.3))
+
+
+@pytest.mark.parametrize("scheme", ["rtsp", "http"])
+def test_python_exits_while_a_reader_waits_on_a_silent_server(tiny_plan, clip, scheme):
+    program = "import sys, yolort; next(yolort.Detector(sys.argv[1]).stream(sys.argv[2:], timeout=600))"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"{scheme}://127.0.0.1:{server.getsockname()[1]}/door"
+        done = subprocess.run([sys.executable, "-c", program, tiny_plan, url, clip], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast, tmp_path):
@@ -231,7 +273,7 @@ def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast,
         over.wait(60)
 
     with serving(answer) as host, pytest.raises(YolortError, match=r"was lost after frame 3\d\d"):
-        results.extend(detector.stream(f"http://{host}/live", timeout=1, reconnect=1.5))
+        results.extend(detector.stream(f"http://{host}/live", live=True, timeout=1, reconnect=1.5))
     over.set()
     assert results[0].index < 200 < results[-1].index
     assert all(a.index < b.index and a.time < b.time for a, b in itertools.pairwise(results))
@@ -258,7 +300,7 @@ def test_eight_cameras_of_which_one_is_killed_and_restarted(detector, rtsp, capl
     def consume(stream, until):
         seen = defaultdict(list)
         for result in itertools.islice(stream, 1500):
-            seen[int(result.source[-1])].append(result)
+            seen[int(result.source[-1]) - 1].append(result)
             if until(seen):
                 return seen
             time.sleep(0.02)

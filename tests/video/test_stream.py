@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import pickle
 import subprocess
 import sys
@@ -13,14 +14,15 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from video.clips import moving, stream_threads, wait_for, write_clip
+from video.clips import moving, stream_threads, until_error, wait_for, write_clip
+from video.servers import files_in, serving
 
 import yolort
 from yolort import Detector, Frame, YolortError
-from yolort.video.pipeline import Pipeline
-from yolort.video.read import Reading
-from yolort.video.sources import find_sources
-from yolort.video.stream import Stream
+from yolort.video.pipeline.scheduler import Scheduler
+from yolort.video.pipeline.stream import Stream
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import find_sources
 
 
 @pytest.mark.parametrize(("name", "length"), [("car-detection.mp4", 377), ("one-by-one-person-detection.mp4", 1394)])
@@ -59,6 +61,28 @@ def test_frames_in_a_list_an_array_or_alone(detector):
     assert list(detector.stream([])) == []
 
 
+def test_bits_reach_calls_streams_and_the_command(cli, tiny_plan, detector, tmp_path):
+    grey = moving(1)[0][..., 1]
+    deep = grey.astype(np.uint16) * 16
+    Image.fromarray(deep).save(tmp_path / "a.png")
+    wanted = detector(grey).to_json()
+    assert detector(deep, bits=12).to_json() == wanted != []
+    with serving(files_in(tmp_path)) as host, Detector(tiny_plan, conf=0.05, bits=12) as twelve:
+        assert twelve(tmp_path / "a.png").to_json() == wanted
+        for source in [deep], tmp_path / "a.png", f"http://{host}/a.png":
+            assert [result.detections.to_json() for result in twelve.stream(source)] == [wanted]
+            assert "--bits" in until_error(detector.stream(source))[1]
+    outcome = cli("detect", tiny_plan, tmp_path / "a.png", "--conf", 0.05, "--bits", 12, "--json", "-")
+    assert json.loads(outcome.out)["detections"] == wanted
+
+
+def test_a_later_frame_never_changes_the_depth(detector):
+    bright = moving(1)[0].astype(np.uint16) * 257
+    dark = bright // 16
+    _, second = detector.stream([bright, dark])
+    assert np.array_equal(second.frame, dark >> 8)
+
+
 def test_sources_share_batches(tiny_files, tmp_path, monkeypatch):
     """The cpu backend takes frames one by one, so this gives its engine the batch that a GPU plan has."""
     yolort.build(tmp_path / "a.plan", tiny_files[0], backend="cpu", precision="fp32", batch=4)
@@ -72,9 +96,9 @@ def test_sources_share_batches(tiny_files, tmp_path, monkeypatch):
 
         monkeypatch.setattr(detector, "detect", slowly)
         sources = find_sources([moving(30, (width, 64)) for width in (64, 80, 96, 112)])
-        pipeline = Pipeline(detector, detector.settings(), sources, Reading(), batch=4, gpu=None)
-        results = [event for event in iter(pipeline.next, None) if hasattr(event, "frame")]
-        pipeline.close()
+        scheduler = Scheduler(detector, detector.settings(), sources, ReadOptions(), batch=4, gpu=None)
+        results = [event for event in iter(scheduler.next, None) if hasattr(event, "frame")]
+        scheduler.close()
         assert max(map(len, batches)) == max(len(set(sizes)) for sizes in batches) == 4
         for source in sources:
             found = [result.detections.to_json() for result in results if result.origin is source]
@@ -141,14 +165,19 @@ def test_pyav_frames_keep_their_times_and_their_pixels(detector, tmp_path):
 
 @pytest.mark.parametrize("wrap", [np.asarray, av.VideoFrame.from_ndarray])
 def test_frames_with_no_times_take_the_stated_rate(detector, wrap):
-    stream = Stream(detector, find_sources(map(wrap, moving(4))), detector.settings(), Reading(frame_rate=8))
+    stream = Stream(detector, find_sources(map(wrap, moving(4))), detector.settings(), ReadOptions(frame_rate=8))
     assert [result.time for result in stream] == [0, 0.125, 0.25, 0.375]
+
+
+def test_the_times_of_frames_in_memory_do_not_depend_on_the_machines_speed(detector):
+    for source in moving(10), np.stack(moving(10)):
+        assert [(result.index, result.time) for result in detector.stream(source, fps=5)] == [(0, 0), (5, 0.2)]
 
 
 @pytest.mark.parametrize("rate", [0, -1, float("nan"), float("inf"), "25"])
 def test_a_bad_frame_rate(rate):
     with pytest.raises(YolortError, match="frame_rate"):
-        Reading(frame_rate=rate)
+        ReadOptions(frame_rate=rate)
 
 
 @pytest.mark.parametrize("how", ["break", "raise", "close", "drop", "close the detector"])
@@ -205,6 +234,19 @@ def test_the_iterables_own_exception_follows_its_frames(detector):
 def test_bad_arguments_are_refused_at_once(detector, source, options):
     with pytest.raises(YolortError):
         detector.stream(source, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("track", "botsort.yaml"), ("live", "no"), ("nvdec", "cuda"), ("hide_labels", ["cat"])],
+        *[("save", True), ("labels", True), ("csv", 1), ("json", sys.stdout)],
+        *[("timeout", None), ("reconnect", "5"), ("on_error", "ignore")],
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(detector, clip, name, value):
+    with pytest.raises(YolortError, match=f"^{name} is "):
+        detector.stream(clip, **{name: value})
 
 
 def test_a_camera_that_is_not_there(detector):

@@ -17,10 +17,10 @@ from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, write_json
 from yolort.common.runs import BEST, remember_run
 from yolort.core.spec import Size, parse_size
-from yolort.evaluation.leakage import record_training_images
+from yolort.data.duplicates import fingerprint
 from yolort.models.checkpoint import read_checkpoint
 from yolort.models.darknet.network import Darknet
-from yolort.models.load import is_classifier
+from yolort.models.load import is_classifier, training_fingerprints
 from yolort.models.model import Model
 from yolort.training.classification import Classification
 from yolort.training.detection import Detection
@@ -103,7 +103,7 @@ def train(
         tree: a class hierarchy, as an indented outline or in Darknet's form.
         tree_map: for each class of `data`, a line with its number or name in the tree. By default names are matched.
         class_images: a folder with a folder for each class, whose images train the tree's classes without boxes.
-        settings: `epochs` or `minutes`, and anything else that `Recipe.from_settings` takes.
+        settings: `epochs` or `minutes`, `bits`, and anything else that `Recipe.from_settings` takes.
     """
     request = Request(
         data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads
@@ -146,6 +146,7 @@ def run_training(request: Request, started: float) -> Trained:
                 "processes": world.size,
             }
         task, learner = _task(model, training_data, recipe), Learner(model, recipe, world)
+        task.images[0]  # an unknown depth is refused before the run has a folder
         if request.resume:
             learner.restore(tensors)
             log.info(f"Resuming at step {position.step:,}, {position.progress:.0%} of the way.")
@@ -168,7 +169,10 @@ def run_training(request: Request, started: float) -> Trained:
         _describe(folder, record["model"], learner)
         options = (runs.first_options(folder) or {}) if request.resume else _options(request)
         _write_dataset_report(folder, training_data, task, options)
-        record_training_images(folder, training_data.train)
+        # A model that starts from a checkpoint has also seen that checkpoint's images.
+        earlier = record.get("trained_on") if request.resume else training_fingerprints(request.model, request.weights)
+        own = {fingerprint(sample.image) for sample in training_data.train.samples}
+        record["trained_on"] = sorted(own.union(earlier or []))
         try:
             loop.run(workers)
         except torch.OutOfMemoryError as error:
@@ -239,6 +243,8 @@ def _saved_run(folder: Path, request: Request, world: World) -> tuple[Model, dic
     if not isinstance(record, dict) or not {"model", "settings", "position", "data", "processes"} <= record.keys():
         raise YolortError(f"{folder / runs.LAST}: holds weights but no run. Start a new run from it with --model.")
     asked = _recipe(not model.spec.heads, request.settings).settings()
+    # A run that stopped to ask for the depth of its images is resumed with it.
+    record["settings"]["bits"] = record["settings"].get("bits") or asked["bits"]
     asked = {name: asked[name] for name in asked.keys() & request.settings.keys()} | {"processes": world.size}
     asked |= {"size": parse_size(request.size)} if request.size else {}
     asked |= {"model": Path(source).name} if (source := request.model or request.weights) else {}

@@ -5,31 +5,29 @@ import hashlib
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import av
 
 from yolort.common import limits
+from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.frame import Frame
-from yolort.video import nvdec
-from yolort.video.damage import Damage
-from yolort.video.download import Download
-from yolort.video.part import Part
-from yolort.video.pixels import Converter, shown_width
-from yolort.video.seek import PASSED, Seek
-from yolort.video.sound import Sound
-from yolort.video.sources import Source
-from yolort.video.timeline import USUAL_RATE, Timeline
+from yolort.video.reading import nvdec
+from yolort.video.reading.download import Download
+from yolort.video.reading.integrity import IntegrityCheck
+from yolort.video.reading.pixels import Converter, shown_width
+from yolort.video.reading.seek import PASSED, Seek
+from yolort.video.reading.sound import Sound
+from yolort.video.reading.sources import Source
+from yolort.video.reading.time_range import TimeRange
+from yolort.video.reading.timeline import USUAL_RATE, Timeline
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would render a text file as a video
 _NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
 _HIGHEST_RATE = 1000  # with too few frames to go by, FFmpeg gives the clock's rate
 _MOST_THREADS = 16  # FFmpeg's own ceiling, since each frame thread holds frames
-# A broadcast may open with a burst, but then brings a second of video each second. A download keeps its speed.
-_PACE_WINDOW_SECONDS, _DOWNLOAD_SPEED = 1.0, 1.5
-_LONGEST_BURST_SECONDS, _LARGEST_BURST_BYTES = 30.0, 2**26
 _LATEST_STAMP = 2**60
 
 
@@ -56,10 +54,10 @@ class Video:
 
     def __init__(self, source: Source, arguments: dict[str, Any], gpu: int | None, threads: int) -> None:
         self._source, self._threads = source, min(threads, _MOST_THREADS)
-        hwaccel = None if gpu is None else nvdec.accelerator(gpu)
+        self._hwaccel = None if gpu is None else nvdec.accelerator(gpu)
         # FFmpeg decodes a few frames to probe a stream, so the limit has to hold from the start.
         limit = {"max_pixels": str(limits.IMAGE_PIXELS)}
-        self._container: Any = av.open(**arguments, options=limit, metadata_errors="replace", hwaccel=hwaccel)
+        self._container: Any = av.open(**arguments, options=limit, metadata_errors="replace", hwaccel=self._hwaccel)
         container = self._container
         cover = av.stream.Disposition.attached_pic
         videos = [stream for stream in container.streams.video if not stream.disposition & cover]
@@ -79,7 +77,7 @@ class Video:
         self.is_mp4 = "mp4" in container.format.name
         # A fragmented MP4's duration is that of the fragments seen so far.
         self.states_length = bool(self._video.frames if self.is_mp4 else container.duration)
-        self.damage = Damage(container, self._video)
+        self.integrity = IntegrityCheck(container, self._video)
         self.passed_over = 0  # the frames that a seek left out, until the caller has counted them
         self._file = arguments["file"]
 
@@ -108,42 +106,26 @@ class Video:
         packet = next(self._read_ahead(), None)
         return b"" if packet is None else hashlib.sha256(b"%a %b" % (packet.pts, bytes(packet))).digest()
 
-    def outruns_the_clock(self, clock: Callable[[], float]) -> bool:
-        """Whether the video arrives faster than it plays, up to its end or for longer than a broadcast could."""
-        timeline, start, size = Timeline(), clock(), 0
-        arrivals: deque[tuple[float, float]] = deque([(start, 0.0)])  # when a packet came, and its time in the video
-        for packet in self._read_ahead():
-            stamp = None if packet.dts is None else float(packet.dts * packet.time_base)
-            now, seconds, size = clock(), timeline.place(stamp, self._interval), size + packet.size
-            while len(arrivals) > 1 and now - arrivals[1][0] >= _PACE_WINDOW_SECONDS:
-                arrivals.popleft()
-            waited, gained = now - arrivals[0][0], seconds - arrivals[0][1]
-            if waited >= _PACE_WINDOW_SECONDS and gained < _DOWNLOAD_SPEED * waited:
-                return False
-            if seconds - (now - start) > _LONGEST_BURST_SECONDS or size > _LARGEST_BURST_BYTES:
-                break
-            arrivals.append((now, seconds))
-        return True
-
     def frames(
-        self, timeline: Timeline, with_sound: bool, part: Part | None = None
+        self, timeline: Timeline, with_sound: bool, time_range: TimeRange
     ) -> Iterator[tuple[float, Frame] | None]:
         """Each frame with its time, and None after each packet, so that the caller can stop between frames too.
 
-        With a `part`, the frames of a finite source begin at the last keyframe before its start.
+        The frames of a finite source begin at the last keyframe before the start of `time_range`.
         """
-        source, video, convert = self._source, self._video, Converter()
-        decoder, interval = video.codec_context, self._interval
+        source = self._source
+        video = self._video
+        decoder = video.codec_context
+        convert = Converter(self._threads)
         self._check_pixels(decoder.width * decoder.height)
         video.thread_type = "SLICE" if source.live else "AUTO"  # each frame thread holds a frame back
-        video.thread_count = min(self._threads, nvdec.THREADS) if decoder.is_hwaccel else self._threads
-        source.rate, source.length = self._rate, video.frames or None
-        if part:
-            source.rate, source.length = part.rate(self._rate), part.length(video.frames, self._rate)
+        video.thread_count = self._thread_count()
+        source.rate = time_range.rate(self._rate)
+        source.length = time_range.length(video.frames, self._rate)
         # The container's word on the shape of the pixels beats the codec's, which may change in mid-stream.
         stated_aspect = video.sample_aspect_ratio if video.sample_aspect_ratio != decoder.sample_aspect_ratio else None
         audio = self._audio() if with_sound else None
-        seek = self._seek(part.start, timeline) if part and part.start and not source.live else None
+        seek = self._seek(time_range.start, timeline) if time_range.start and not source.live else None
         for packet in self._packets(seek):
             if packet is PASSED:
                 yield None
@@ -158,25 +140,43 @@ class Video:
                             continue
                         if number:
                             self.passed_over = number
-                            self.damage.forget()
+                            self.integrity.forget()
                     if decoded.is_corrupt:
-                        self.damage.note("a frame has errors")
+                        self.integrity.note("a frame has errors")
+                    if self._hwaccel and decoded.format.name != "cuda":
+                        self._hwaccel = None  # so that it is said once
+                        log.warning("%s: NVDEC refused this %s video, so the CPU decodes it", source.name, decoder.name)
                     width = shown_width(decoded.width, stated_aspect or decoder.sample_aspect_ratio)
                     self._check_pixels(width * decoded.height)
                     pixels = convert(decoded, width)
-                    seconds = timeline.place(self._stamp(decoded), interval)
+                    seconds = timeline.place(self._stamp(decoded), self._interval)
                     if source.sound and timeline.offset is not None:
                         source.sound.place(timeline.offset)
                     yield seconds, pixels
             yield None
 
-    def _seek(self, start: float, timeline: Timeline) -> Seek | None:
-        """Decodes the first frame, from which times count. None where packets cannot be counted or timed as frames."""
-        video, decoder, first = self._video, self._video.codec_context, None
+    def _thread_count(self) -> int:
+        """NVDEC has surfaces for only a few frame threads. A live source's slice threads need none."""
+        decoder = self._video.codec_context
+        if self._hwaccel is None or self._source.live or not decoder.is_hwaccel:
+            return self._threads
+        # `is_hwaccel` says only that NVDEC will be asked. FFmpeg falls back to the CPU in silence.
+        first = self._first_frame(nvdec.trial_decoder(decoder, self._hwaccel))
+        is_refused = first is not None and first.format.name != "cuda"
+        return self._threads if is_refused else min(self._threads, nvdec.THREADS)
+
+    def _first_frame(self, decoder: Any) -> Any:
         for packet in self._read_ahead():
             with contextlib.suppress(av.FFmpegError):  # it is met again, and noted, if this packet is needed
-                if first := next(iter(decoder.decode(packet)), None):
-                    break
+                if frames := decoder.decode(packet):
+                    return frames[0]
+        return None
+
+    def _seek(self, start: float, timeline: Timeline) -> Seek | None:
+        """Decodes the first frame, from which times count. None where packets cannot be counted or timed as frames."""
+        video = self._video
+        decoder = video.codec_context
+        first = self._first_frame(decoder)
         decoder.flush_buffers()
         if first is None or first.pts is None or self._container.format.flags & _NO_TIMESTAMPS:
             return None
@@ -216,12 +216,12 @@ class Video:
             packets: Iterator[Any] = itertools.chain(ahead, self._demuxed)
             if seek and self._has_whole_index():
                 packets = seek.by_index(self._container)
-            packets = filter(self.damage.admits, packets)
+            packets = filter(self.integrity.admits, packets)
             yield from seek.from_keyframe(packets) if seek else packets
         except av.FFmpegError as error:
             if self._source.live:
                 raise
-            self.damage.note(cause_of(error))
+            self.integrity.note(cause_of(error))
             yield None
 
     def _decode(self, packet: Any) -> list[Any]:
@@ -230,7 +230,7 @@ class Video:
         try:
             return list(self._video.codec_context.decode(packet))
         except av.FFmpegError as error:
-            self.damage.note(cause_of(error))
+            self.integrity.note(cause_of(error))
             return []
 
     def close(self) -> None:

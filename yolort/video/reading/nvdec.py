@@ -57,6 +57,15 @@ def accelerator(gpu: int) -> HWAccel | None:
         return _settings(gpu) if reaches(gpu) else None
 
 
+def trial_decoder(decoder: Any, hwaccel: HWAccel) -> Any:
+    """A decoder to try NVDEC on a stream with. The stream's own cannot change its threads once it has been used."""
+    trial: Any = av.CodecContext.create(decoder.name, "r", hwaccel=hwaccel)
+    trial.extradata = decoder.extradata
+    trial.options = decoder.options
+    trial.thread_count = 1
+    return trial
+
+
 def device_planes(decoded: Any) -> tuple[Any, ...]:
     """The Y and UV planes of an NV12 frame as tensors. They are copies, since the decoder has few surfaces."""
     import torch

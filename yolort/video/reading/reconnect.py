@@ -3,79 +3,54 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import av
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.urls import LIVE_SCHEMES, scheme_of
-from yolort.video.connect import Connector, Replay
-from yolort.video.decode import Video, cause_of
-from yolort.video.download import DownloadError
-from yolort.video.interrupt import interrupt_on
-from yolort.video.part import Selector
-from yolort.video.result import TimedFrame
-from yolort.video.sources import Source
-from yolort.video.timeline import Timeline
-
-if TYPE_CHECKING:
-    from yolort.video.read import Reading
+from yolort.common.urls import LIVE_SCHEMES, redact, scheme_of
+from yolort.video.reading.connect import Connector, Replay
+from yolort.video.reading.decode import Video, cause_of
+from yolort.video.reading.download import CHECK_LOGIN, ReadError
+from yolort.video.reading.options import ReadOptions
+from yolort.video.reading.sources import Source, TimedFrame
+from yolort.video.reading.time_range import Selector
+from yolort.video.reading.timeline import Timeline
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 5.0  # seconds between attempts to connect; it doubles
 _CATCH_UP_SPEED = 1.25
 _BACKLOG_SECONDS = 0.1  # FFmpeg holds frames back while it probes a camera, and then gives them at once, already old
+_CLOSED = ReadError("the stream ended", passing=True)
 
 
-class _Outage(NamedTuple):
-    """Why a connection is over. It holds no exception, since PyAV's have the URL in them."""
-
-    cause: str
-    refused: bool = False  # for its password or its certificate, where asking again may lock the account
-    passing: bool = True  # the network or the server failed, and may recover
-    remedy: str | None = None
-
-
-_CLOSED = _Outage("the stream ended")
-
-
-def _outage_of(error: Exception) -> _Outage:
-    if isinstance(error, DownloadError):
-        cause, refused, passing = str(error), error.status in (401, 403), error.passing
-        if error.untrusted:
-            return _Outage(cause, True, False, "If you trust the server, name its authority's file in SSL_CERT_FILE.")
-    else:
-        errors = av.error
-        cause, refused = cause_of(error), isinstance(error, errors.HTTPUnauthorizedError | errors.HTTPForbiddenError)
-        passing = isinstance(error, OSError | errors.ExitError | errors.HTTPServerError)
-    return _Outage(cause, refused, passing, "Check the user and the password." if refused else None)
+def _explained(error: av.FFmpegError) -> ReadError:
+    refused = isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError)
+    passing = isinstance(error, OSError | av.error.ExitError | av.error.HTTPServerError)
+    return ReadError(cause_of(error), passing=passing, remedy=CHECK_LOGIN if refused else None)
 
 
 class VideoReader:
-    def __init__(self, source: Source, reading: "Reading") -> None:
-        self._source, self._reading, self._timeline = source, reading, Timeline()
-        self._connector = Connector(source, reading)
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self._source, self._options, self._timeline = source, options, Timeline()
+        self._connector = Connector(source, options)
         self._count, self._last_frame_at = 0, time.monotonic()
-        self._selector = reading.part and Selector(reading.part)
-        if source.kind == "url" and reading.live is not None:
-            source.live = reading.live
+        self._selector = Selector(options.time_range)
+        if source.kind == "url" and options.live is not None:
+            source.live = options.live
 
     def timed_frames(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
-        abort = self._connector.session.abort
-        self._reading.aborts.add(abort)
-        try:
+        with self._connector.session:
             yield from self._across_connections(on_outage)
-            if self._selector and self._count and not self._reading.stop.is_set():
-                self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
-        finally:
-            self._reading.aborts.discard(abort)
+        if not self._options.stop.is_set():
+            self._selector.check_reached(self._source.name, self._timeline.last or 0.0)
 
     def _across_connections(self, on_outage: Callable[[], None]) -> Iterator[TimedFrame]:
-        source, reading, wait, lost_at = self._source, self._reading, _FIRST_WAIT, time.monotonic()
-        if source.kind != "file":
-            interrupt_on(reading.stop)
+        source = self._source
+        options = self._options
+        wait = _FIRST_WAIT
+        lost_at = time.monotonic()
         lost_by = _CLOSED  # how the last connection that gave frames ended
-        while not reading.stop.is_set():
+        while not options.stop.is_set():
             count = self._count
             try:
                 outage = yield from self._attempt()
@@ -83,7 +58,7 @@ class VideoReader:
                 if lost_by is _CLOSED:
                     return
                 raise self._failure(lost_by) from None
-            if outage is None or reading.stop.is_set():
+            if outage is None or options.stop.is_set():
                 return
             if self._count > count:
                 wait, lost_at, lost_by = _FIRST_WAIT, time.monotonic(), outage
@@ -93,10 +68,10 @@ class VideoReader:
                 raise self._failure(outage)
             if wait == _FIRST_WAIT:
                 log.warning("%s: %s; trying to connect again", source.name, outage.cause)
-            reading.stop.wait(wait)
+            options.stop.wait(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
 
-    def _attempt(self) -> Generator[TimedFrame, None, _Outage | None]:
+    def _attempt(self) -> Generator[TimedFrame, None, ReadError | None]:
         """One connection's images. Returns None if the source has no more."""
         source, connector = self._source, self._connector
         try:
@@ -104,73 +79,76 @@ class VideoReader:
             with av.logging.Capture() as lines, connector.connect() as opened:
                 if not isinstance(opened, Video):
                     source.kind, source.live, source.length, source.relative = "image", False, 1, Path()
-                    yield TimedFrame(source, 0, 0.0, opened, self._reading.clock())
+                    yield TimedFrame(source, 0, 0.0, opened, self._options.clock())
                     return None
                 yield from self._frames_of(opened, lines.clear)
-                if self._reading.stop.is_set():
+                if self._options.stop.is_set():
                     return None
-                if self._selector and self._selector.is_over:
+                if self._selector.is_over:
                     self._check_read(opened, whole=False)
                     return None
                 if not connector.failure and connector.has_ended(opened):
                     self._check_read(opened, whole=True)
                     return None
                 outage = _CLOSED
-        except (av.FFmpegError, DownloadError) as error:
+        except (av.FFmpegError, ReadError) as error:
             if connector.playlist_ended and self._count and not connector.has_end:  # and no segment is new
                 return None
-            outage = _outage_of(error)
+            outage = error if isinstance(error, ReadError) else _explained(error)
             if connector.gaps and not self._count:
-                outage = _Outage(connector.gaps[0][1], passing=False)
+                outage = ReadError(connector.gaps[0][1])
         except YolortError:
             if not connector.failure and not (source.live and self._count and not connector.has_end):
                 raise
-            outage = _Outage("it sends no video")
-        return _outage_of(connector.failure) if connector.failure else outage
+            outage = ReadError("it sends no video", passing=True)
+        return connector.failure or outage
 
-    def _is_hopeless(self, outage: _Outage) -> bool:
+    def _is_hopeless(self, outage: ReadError) -> bool:
         source = self._source
         if self._count:
             return not source.live or self._connector.has_end
         if source.live:
-            return outage.refused or (source.kind == "camera" and len(self._reading.working) == 0)
+            return bool(outage.remedy) or (source.kind == "camera" and len(self._options.working) == 0)
         return source.kind == "file" or not outage.passing
 
     def _gives_up(self, waited: float) -> bool:
         """A source that has never answered is more likely mistyped than down: it is tried only while others work."""
-        reading = self._reading
-        return waited >= reading.reconnect or (not self._count and not reading.working and waited >= reading.timeout)
+        options = self._options
+        return waited >= options.reconnect or (not self._count and not options.working and waited >= options.timeout)
 
-    def _failure(self, outage: _Outage) -> YolortError:
+    def _failure(self, outage: ReadError) -> YolortError:
         source = self._source
         if self._count:
             place = f"after frame {self._count - 1} ({self._timeline.last:.2f} s)"
-            return YolortError(
-                f"{source.name}: was lost {place}: {outage.cause}. {outage.remedy or 'Check the source.'}"
-            )
+            remedy = outage.remedy or "Check the source."
+            if source.kind == "url" and not source.live and not self._connector.has_end:
+                remedy += " If it is a broadcast, pass --live (live=True) to have it connected again."
+            return YolortError(f"{source.name}: was lost {place}: {outage.cause}. {remedy}")
         remedy = outage.remedy or {
             "file": "Check that it is a video, and that all of it was copied.",
             "camera": "Check that the camera is connected and not in use.",
         }.get(source.kind, "Check the address and the server.")
+        if source.kind == "url" and redact(source.target).endswith("://"):
+            remedy += " In a password, write / as %2F, ? as %3F and # as %23."
         return YolortError(f"{source.name}: cannot read it ({outage.cause}). {remedy}")
 
     def _frames_of(self, video: Video, after_packet: Callable[[], None]) -> Iterator[TimedFrame]:
-        source, reading, connector = self._source, self._reading, self._connector
+        source, options, connector = self._source, self._options, self._connector
         is_paced = source.live and connector.segmented  # a segment comes all at once, and most of it would be dropped
         is_camera = source.live and source.kind == "url" and scheme_of(source.target) in LIVE_SCHEMES
         current_from, due, shown, selector = None, 0.0, 0.0, self._selector
-        video.damage.gaps = connector.gaps
+        video.integrity.gaps = connector.gaps
         self._timeline.resume(time.monotonic() - self._last_frame_at)
         heard_at = time.monotonic()
-        for frame in video.frames(self._timeline, reading.with_sound, reading.part):
+        for frame in video.frames(self._timeline, options.with_sound, options.time_range):
             after_packet()
-            if reading.stop.is_set():
+            if options.stop.is_set():
                 return
             while source.live and not connector.has_end and connector.gaps:
                 log.warning("%s: %s", source.name, connector.gaps.pop(0)[1])
             if frame is None:
                 silence = time.monotonic() - heard_at
-                if source.live and not is_paced and current_from is not None and silence > reading.timeout:
+                if source.live and not is_paced and current_from is not None and silence > options.timeout:
                     raise av.error.TimeoutError(110, "no frames")  # the sound goes on, but not the image
                 continue
             if is_paced:
@@ -178,29 +156,28 @@ class VideoReader:
                 now, interval = time.monotonic(), min(frame[0] - shown, 1.0)
                 due = now if current_from is None else due + interval
                 soonest = now if current_from is None else self._last_frame_at + interval / _CATCH_UP_SPEED
-                reading.stop.wait(max(due, soonest) - now)
+                options.stop.wait(max(due, soonest) - now)
             shown, self._last_frame_at = frame[0], time.monotonic()
             if current_from is None:
                 current_from = self._last_frame_at + _BACKLOG_SECONDS * is_camera
-            if selector:
-                self._count, video.passed_over = self._count + video.passed_over, 0
-            video.damage.passed(self._count, frame[0])
+            self._count += video.passed_over
+            selector.skipped += video.passed_over
+            video.passed_over = 0
+            video.integrity.passed(self._count, frame[0])
             self._count += 1
             if self._last_frame_at >= current_from:
-                if not selector:
-                    yield TimedFrame(source, self._count - 1, *frame, reading.clock())
-                elif selector.wants(frame[0]):
-                    yield TimedFrame(source, self._count - 1, *frame, reading.clock(), self._count - selector.picked)
+                if selector.wants(frame[0]):
+                    yield TimedFrame(source, self._count - 1, *frame, options.clock(), selector.skipped)
                 elif selector.is_over:
                     return
                 elif not selector.picked:
-                    reading.working.add(source)
+                    options.working.add(source)
                     if source.sound:
                         source.sound.drop_before(frame[0])
             heard_at = time.monotonic()
 
     def _check_read(self, video: Video, whole: bool) -> None:
-        """`whole` is false where reading stopped at the end of the part that was asked for."""
+        """`whole` is false where reading stopped at the end of the time range that was asked for."""
         source = self._source
         if source.live and not self._connector.has_end:
             return
@@ -209,6 +186,6 @@ class VideoReader:
                 f"{source.name}: gave no frames. An MP4 with its index at the end needs a server that takes range "
                 "requests. Download it and pass the file."
             )
-        problem = video.damage.verdict(self._connector.size(video), whole)
+        problem = video.integrity.verdict(self._connector.size(video), whole)
         if problem := problem or (None if self._count else "holds no frames"):
             raise YolortError(f"{source.name}: {problem}. {self._count} frames were read. Get an intact copy.")

@@ -4,21 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, reading, refuse_url
+from yolort.common.files import StrPath, refuse_url
+from yolort.common.replacing import check_replaceable
+from yolort.core.interfaces import FrameDetector
 from yolort.images import SUFFIXES
-from yolort.video.part import Part
-from yolort.video.reports import STANDARD_OUTPUT, Csv, JsonLines
+from yolort.video.reading.sources import VIDEO_SUFFIXES, Source, find_sources
+from yolort.video.reading.time_range import TimeRange
 from yolort.video.result import Result
-from yolort.video.sources import VIDEO_SUFFIXES, Source, find_sources
-
-if TYPE_CHECKING:
-    from yolort.core.interfaces import FrameDetector
+from yolort.video.writing.reports import STANDARD_OUTPUT, Csv, JsonLines
 
 _MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
-_LINE_START = b'{"source":'
 
 
 class Output(Protocol):
@@ -38,6 +36,12 @@ class Outputs:
     labels: StrPath | None = None
     csv: StrPath | None = None
     json: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        for name, path in vars(self).items():
+            if path and not isinstance(path, str | os.PathLike):
+                place = "folder" if name in ("save", "labels") else "file"
+                raise YolortError(f"{name} is {path!r}. Give it the path of a {place} to write.")
 
     def sources(self, given: object) -> list[Source]:
         """The sources that `given` stands for, without earlier outputs. Refuses an output that would do harm."""
@@ -59,20 +63,20 @@ class Outputs:
         return sources
 
     def open(
-        self, detector: "FrameDetector", part: Part | None, *, label_format: str, hide_labels: bool, tracked: bool
+        self, detector: FrameDetector, time_range: TimeRange, label_format: str, hide_labels: bool, tracked: bool
     ) -> list[Output]:
         """They write nothing until their first result."""
         outputs: list[Output] = [JsonLines(self.json)] if self.json else []
         if self.csv:
             outputs.append(Csv(self.csv, tracked))
         if self.labels:
-            from yolort.video.labels import LabelSaver
+            from yolort.video.writing.labels import LabelSaver
 
             outputs.append(LabelSaver(Path(self.labels), label_format, detector.info.spec.names))
         if self.save:
-            from yolort.video.save import Saver
+            from yolort.video.writing.save import Saver
 
-            outputs.append(Saver(Path(self.save), detector.threads, part, labels=not hide_labels))
+            outputs.append(Saver(Path(self.save), detector.threads, time_range, labels=not hide_labels))
         return outputs
 
 
@@ -86,20 +90,12 @@ def _check_folder(option: str, folder: Path) -> None:
         )
 
 
-def _is_json_lines(file: Path) -> bool:
-    """Whether it is empty, is named as JSON lines, or begins as an earlier report does."""
-    with reading(file), file.open("rb") as opened:
-        return file.suffix.lower() == ".jsonl" or opened.read(len(_LINE_START)) in (_LINE_START, b"")
-
-
 def _check_file(option: str, file: Path, sources: Sequence[Source]) -> None:
-    example = "out.csv" if option == "--csv" else "out.jsonl"
-    if file.is_dir():
-        raise YolortError(f"{file}: is a folder. Give {option} a file to write, such as {example}.")
+    report = Csv if option == "--csv" else JsonLines
+    remedy = f"Give {option} a file of its own to write, such as {report.example}."
     inputs = (source.target for source in sources if isinstance(source.target, Path))
     if file.exists() and any(path.exists() and file.samefile(path) for path in inputs):
         raise YolortError(f"{file}: is an input, and would be overwritten. Choose another name.")
-    if option == "--json" and file.is_file() and not _is_json_lines(file):
-        raise YolortError(f"{file}: exists and is not a report. Give --json a file of its own to write.")
     if file.suffix.lower() in _MEDIA_SUFFIXES:  # as in `--json *.jpg`
-        raise YolortError(f"{file}: is named like an image or a video. Give {option} its own file, such as {example}.")
+        raise YolortError(f"{file}: is named like an image or a video. {remedy}")
+    check_replaceable(file, report.signature, report.kind, remedy)
