@@ -229,7 +229,7 @@ def test_the_second_host_serves_when_the_first_fails(mirror, tmp_path, monkeypat
     urls = f"{host}/gone", f"{host}/moved", f"{host}/{mirror.name}"
     known = published.PUBLISHED["yolov3-tiny"]
     monkeypatch.setitem(published.PUBLISHED, "yolov3-tiny", known._replace(urls=urls[:2]))
-    with pytest.raises(YolortError, match=r"gone: cannot be downloaded.*moved: sent 18 bytes"):
+    with pytest.raises(YolortError, match=r"cannot be downloaded \(HTTP 404.*fail the checksum"):
         published.download("yolov3-tiny")
     monkeypatch.setitem(published.PUBLISHED, "yolov3-tiny", known._replace(urls=urls))
     assert published.download("yolov3-tiny").read_bytes() == mirror.read_bytes()
@@ -246,12 +246,12 @@ def test_yolo_fastest_by_name_is_the_makers_model(name, mirror, data, tmp_path):
         assert all(map(torch.equal, by_name(image), from_files(image)))
 
 
-def test_a_mirrors_password_is_never_shown(mirror, monkeypatch):
+def test_a_mirrors_password_is_never_shown(mirror, monkeypatch, capfd):
     monkeypatch.setenv("YOLORT_WEIGHTS_URL", os.environ["YOLORT_WEIGHTS_URL"].replace("//", "//me:hunter2@"))
     assert published.download("yolov3-tiny").read_bytes() == mirror.read_bytes()
     with pytest.raises(YolortError, match="404") as caught:
         published.download("yolov3")
-    assert "hunter2" not in f"{caught.value} {caught.value.__cause__}"
+    assert "hunter2" not in f"{caught.value} {caught.value.__cause__} {capfd.readouterr()}"
 
 
 def test_other_weights_keep_the_cfgs_mask(tiny_v3):
@@ -261,7 +261,8 @@ def test_other_weights_keep_the_cfgs_mask(tiny_v3):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda path: path.write_text("<html>moved</html>"), "sent 18 bytes that fail the checksum"),
+        (lambda path: path.write_text("<html>moved</html>"), "fail the checksum"),
+        (lambda path: path.write_bytes(path.read_bytes() * 3), "fail the checksum"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"), "fail the checksum"),
         (lambda path: path.unlink(), "cannot be downloaded .*404"),
     ],

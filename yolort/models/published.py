@@ -1,17 +1,17 @@
 """Published Darknet weights: their checksums, and a download that lets nothing else into the cache."""
 
-import base64
+import functools
 import hashlib
-import http.client
 import os
-import urllib.request
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote
 
 from yolort.common.console import log, progress
 from yolort.common.errors import YolortError
-from yolort.common.files import atomic, cache_dir, reading
+from yolort.common.files import cache_dir, reading, writing
 from yolort.common.urls import redact
 
 
@@ -88,14 +88,24 @@ class _HostFailed(YolortError):
     """One host did not give the file. Another may."""
 
 
-def _request(url: str) -> urllib.request.Request:
-    """A mirror's login goes in a header: urllib would take it for part of the host, and quote it in its errors."""
-    scheme, _, rest = url.partition("://")
-    login, _, address = rest.rpartition("@")
-    request = urllib.request.Request(f"{scheme}://{address}", headers={"User-Agent": "yolort"})
-    if login:
-        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote_to_bytes(login)).decode()}")
-    return request
+class _ProgressBar:
+    """Takes pooch's reports of progress, and stops a host that sends far more than the file."""
+
+    def __init__(self, advance: Callable[[int], None], size: int) -> None:
+        self._advance = advance
+        self._allowed = 2 * size  # pooch counts a short chunk as a whole one
+
+    def update(self, count: int) -> None:
+        self._advance(count)
+        self._allowed -= count
+        if self._allowed < 0:
+            raise ValueError("too many bytes")
+
+    def reset(self) -> None:
+        self._allowed = sys.maxsize
+
+    def close(self) -> None:
+        """The caller removes the bar."""
 
 
 def download(name: str) -> Path:
@@ -110,33 +120,32 @@ def download(name: str) -> Path:
         urls = (f"{mirror.rstrip('/')}/{urls[0].rpartition('/')[2]}",)
     for url in urls:
         try:
-            _fetch(url, path, name)
+            _fetch(url, path, published)
             return path
         except _HostFailed as error:
             failures.append(str(error))
     raise YolortError(f"{'. '.join(failures)}. Try again, or fetch the file some other way and pass it with --weights.")
 
 
-def _fetch(url: str, path: Path, name: str) -> None:
-    published = PUBLISHED[name]
+def _fetch(url: str, path: Path, published: Published) -> None:
+    """The errors of requests quote the URL, which may hold a mirror's secrets, so only their kind is passed on."""
+    import pooch
+    import requests
+
     log.info("Downloading %s to %s", redact(url), path)
-    with atomic(path) as scratch:
+    pooch.get_logger().setLevel("WARNING")  # it would print the whole URL
+    scheme, _, rest = url.partition("://")
+    login, _, address = rest.rpartition("@")  # a password may hold "/" or "#", which a URL parser would split at
+    user, _, password = login.partition(":")
+    auth = (unquote(user).encode(), unquote(password).encode()) if login else None
+    checksum = f"{published.algorithm}:{published.digest}"
+    with writing(path), progress() as display:
+        advance = functools.partial(display.advance, display.add_task(path.name, total=published.size))
+        downloader = pooch.HTTPDownloader(_ProgressBar(advance, published.size), timeout=30, auth=auth)
         try:
-            response = urllib.request.urlopen(_request(url), timeout=30)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise _HostFailed(f"{url}: cannot be downloaded ({error})") from error
-        with response, scratch.open("wb") as file, progress() as bar:
-            task = bar.add_task(path.name, total=published.size)
-            while file.tell() <= published.size:
-                try:
-                    chunk = response.read(1 << 20)
-                except (OSError, http.client.HTTPException) as error:
-                    raise _HostFailed(f"{url}: the download broke off ({error})") from error
-                if not chunk:
-                    break
-                bar.advance(task, file.write(chunk))
-        if not is_published(scratch, name):
-            raise _HostFailed(
-                f"{url}: sent {scratch.stat().st_size:,} bytes that fail the checksum "
-                f"({published.size:,} bytes with {published.algorithm.upper()} {published.digest})"
-            )
+            pooch.retrieve(f"{scheme}://{address}", checksum, path.name, path.parent, downloader=downloader)
+        except requests.RequestException as error:
+            cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+            raise _HostFailed(f"{redact(url)}: cannot be downloaded ({cause})") from None
+        except ValueError:
+            raise _HostFailed(f"{redact(url)}: sent bytes that fail the checksum ({checksum})") from None
