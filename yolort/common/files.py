@@ -1,21 +1,21 @@
-"""Reading text, writing atomically, and the cache folder."""
+"""Reading text, writing atomically, locking, and the cache folder."""
 
 import contextlib
 import errno
-import itertools
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from yolort.common import limits, urls
 from yolort.common.errors import YolortError
-from yolort.common.scratch import Scratch, is_scratch, scratch_for
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+_SCRATCH = ".yolort-partial-"  # starts the name of a folder that holds a file while it is written
 _TAKE_NAMES_FILES = ".cfg", ".onnx"
 _MODEL_SUFFIXES = *_TAKE_NAMES_FILES, ".weights", ".safetensors", ".pt", ".pth", ".tflite", ".engine", ".plan"
 _WRITE_REMEDIES: dict[int | None, str] = {
@@ -125,7 +125,7 @@ def writing(*paths: StrPath) -> Iterator[None]:
 @contextlib.contextmanager
 def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds. A failure or a kill leaves `path` as it was."""
-    if is_scratch(Path(path)):  # an enclosing block puts it in place, and knows the name to give in an error
+    if Path(path).parent.name.startswith(_SCRATCH):  # an enclosing block puts it in place, and reports errors
         yield Path(path)
         return
     with atomic_together(path) as (scratch,):
@@ -134,13 +134,14 @@ def atomic(path: StrPath) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_together(*paths: StrPath) -> Iterator[tuple[Path, ...]]:
-    """Yield a scratch path for each of `paths`. If the block succeeds they all replace their files, or else none does.
+    """Yield a scratch path for each of `paths`. If the block succeeds they replace their files, in the order given.
 
-    Every file is on the disk before the first is replaced, and they are replaced in the order given. A scratch
-    path may be handed to `write_text` or any other function that writes through `atomic`.
+    Every file is on the disk before the first is replaced. A scratch path may be handed to `write_text` or any other
+    function that writes through `atomic`.
     """
     with writing(*paths), contextlib.ExitStack() as stack:
-        scratches, to_write = [], []
+        to_write = []
+        targets = {}  # by scratch path
         for path in map(Path, paths):
             with writing(path):
                 if path.is_dir():
@@ -148,51 +149,39 @@ def atomic_together(*paths: StrPath) -> Iterator[tuple[Path, ...]]:
                 if path.exists() and not path.is_file():  # such as /dev/null or a pipe, which must not be replaced
                     to_write.append(path)
                     continue
-                target = Path(os.path.realpath(path))  # a link stays, and what it names is replaced
-                stack.enter_context(_folder_for(target))
-                scratches.append(stack.enter_context(scratch_for(target)))
-                to_write.append(scratches[-1].new)
+                target = Path(os.path.realpath(path))  # a link stays, and the file that it names is replaced
+                # A scratch folder lets the file have its own name and the usual permissions.
+                nearest = next(folder for folder in target.parents if folder.exists())
+                folder = tempfile.mkdtemp(prefix=_SCRATCH, dir=nearest)
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                scratch = Path(folder, target.name)
+                scratch.touch()
+                targets[scratch] = target
+                to_write.append(scratch)
         yield tuple(to_write)
-        for scratch in scratches:
-            with scratch.new.open("rb") as file:
+        for scratch in targets:
+            with scratch.open("rb") as file:
                 os.fsync(file.fileno())
-        if len(scratches) == 1:
-            scratches[0].new.replace(scratches[0].target)
-        else:
-            _replace_all(scratches)
+        for target in targets.values():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        for scratch, target in targets.items():
+            scratch.replace(target)
 
 
 @contextlib.contextmanager
-def _folder_for(target: Path) -> Iterator[None]:
-    """Make the folders above `target`, and take the new ones away again if the block fails."""
-    missing = list(itertools.takewhile(lambda folder: not folder.exists(), target.parents))
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+def locked(path: Path, if_held: str | None = None) -> Iterator[None]:
+    """Hold the lock file `path`. If another holder has it, raise the message `if_held`, or without one, wait."""
+    import filelock  # it is slow to import
+
+    lock = filelock.FileLock(path, timeout=0 if if_held else -1, thread_local=False)
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = lock.acquire()
+        except filelock.Timeout:
+            raise YolortError(str(if_held)) from None
+    with held:
         yield
-    except BaseException:
-        for folder in missing:
-            with contextlib.suppress(OSError):
-                folder.rmdir()
-        raise
-
-
-def _replace_all(scratches: list[Scratch]) -> None:
-    for scratch in scratches:
-        if scratch.target.exists():
-            try:
-                scratch.old.hardlink_to(scratch.target)
-            except OSError:  # FAT and some network file systems have no hard links
-                shutil.copy2(scratch.target, scratch.old)
-    try:
-        for scratch in scratches:
-            scratch.new.replace(scratch.target)
-    except BaseException:
-        for scratch in (scratch for scratch in scratches if not scratch.new.exists()):
-            if scratch.old.exists():
-                scratch.old.replace(scratch.target)
-            else:
-                scratch.target.unlink()
-        raise
 
 
 def write_text(path: StrPath, text: str) -> None:

@@ -12,7 +12,7 @@ from yolort import _C
 from yolort.backends.table import choose_backend
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.files import cache_dir, compact_json, names_files, reading, refuse_url, writing
+from yolort.common.files import cache_dir, compact_json, locked, names_files, reading, refuse_url, writing
 from yolort.common.runs import BEST, TRAINED_ON
 from yolort.core.devices import DeviceName
 from yolort.core.installation import version_of
@@ -51,12 +51,7 @@ def _find_or_build(model: str | Path, device: DeviceName, names: "Names | None")
     plan = cache_dir() / "plans" / f"{_key(model, files, device, names)}.plan"
     if _is_ready(plan):
         return plan
-    import filelock  # it is slow to import
-
-    with writing(plan):
-        plan.parent.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(plan.with_suffix(".lock")).acquire()
-    with held:
+    with locked(plan.with_suffix(".lock")):
         if _is_ready(plan):  # another process built it while this one waited
             return plan
         from yolort.compiler.build import build

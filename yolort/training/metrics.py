@@ -1,14 +1,10 @@
-"""A run under way: the lock on its folder, and its metrics."""
+"""A run's metrics, as a table and as curves."""
 
-import contextlib
 import csv
 import importlib.util
 import io
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from yolort.common.errors import YolortError
 from yolort.common.files import read_text, write_text
@@ -16,24 +12,6 @@ from yolort.common.runs import CURVES, METRICS
 from yolort.drawing.charts import Chart, save_charts
 
 _POSITION = "epoch", "step", "seconds", "lr"
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep a second trainer out of `folder`. The lock goes when its process does."""
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise YolortError(
-            f"{folder}: another process is training here. Wait for it, or choose another --out."
-        ) from None
-    except OSError as error:
-        raise YolortError(f"{folder}: cannot write here ({error.strerror}). Choose another --out.") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class Metrics:

@@ -14,7 +14,7 @@ import torch
 from yolort.common import runs
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.files import StrPath, write_json
+from yolort.common.files import StrPath, locked, write_json
 from yolort.common.runs import BEST, remember_run
 from yolort.core.spec import Size, parse_size
 from yolort.data.duplicates import fingerprint
@@ -27,7 +27,6 @@ from yolort.training.detection import Detection
 from yolort.training.learner import Learner
 from yolort.training.loader import default_workers
 from yolort.training.loop import Loop
-from yolort.training.metrics import locked
 from yolort.training.net_keys import limited_by_cfg
 from yolort.training.recipe import ClassifierRecipe, DetectionRecipe
 from yolort.training.schedule import Clock, Position
@@ -161,7 +160,8 @@ def run_training(request: Request, started: float) -> Trained:
         if not world.is_main:
             loop.run(workers)
             return Trained(folder, folder / BEST, {})
-        stack.enter_context(locked(folder))
+        in_use = f"{folder}: another process is training here. Wait for it, or choose another --out."
+        stack.enter_context(locked(folder / ".lock", in_use))
         if not request.resume:
             runs.refuse_used(folder)
         if request.remember and model.spec.heads:
