@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, reading
@@ -14,7 +16,7 @@ from yolort.data.formats import class_folders, coco, darknet, oneline, voc
 from yolort.data.hold_out import hold_out
 from yolort.data.orphans import SNIFFED, holds_labels, start_of, unused_files
 from yolort.data.paths import data_files
-from yolort.data.split import Collector, Listing, Note, Readers, Split
+from yolort.data.split import Collector, Listing, Note, Readers, Sample, Split
 from yolort.data.split_names import ALL, OTHER, role
 from yolort.images import is_image
 
@@ -54,7 +56,12 @@ class Dataset:
         return faults + unused_files(self.path, self.listings.values())
 
     def read(self, split: str, need_images: bool = True) -> Split:
-        """Read one split. Without `need_images`, a split that has no images takes the sizes that its labels state."""
+        """Read one split, or "all" of them as one.
+
+        Without `need_images`, a split that has no images takes the sizes that its labels state.
+        """
+        if split == ALL and ALL not in self.readers:
+            return _joined([self.read(name, need_images) for name in self.readers])
         name = split if split in self.readers else role(split)
         if name not in self.readers:
             raise YolortError(f"{self.path}: has no split {split!r}. Choose from: {', '.join(self.readers)}.")
@@ -128,6 +135,21 @@ class Dataset:
         train, val = hold_out(train, seed, self.path)
         log.info(f"{self.why_held_out}: holding out {len(val.samples):,} images, chosen by seed {seed}.")
         return train, val
+
+
+def _joined(splits: list[Split]) -> Split:
+    """The splits as one, with each image once. Their classes are matched by name."""
+    if all(split.names == splits[0].names for split in splits):
+        names = splits[0].names
+    else:
+        names = tuple(dict.fromkeys(name for split in splits for name in split.names))
+    samples: dict[Path, Sample] = {}
+    for split in splits:
+        ids = np.arange(len(names)) if split.names == names else np.array([*map(names.index, split.names)])
+        for sample in split.samples:
+            samples.setdefault(sample.image, replace(sample, class_id=ids[sample.class_id]))
+    notes = list(dict.fromkeys(note for split in splits for note in split.notes))
+    return replace(splits[0], name=ALL, names=names, samples=list(samples.values()), notes=notes)
 
 
 def _absolute(data: StrPath) -> Path:

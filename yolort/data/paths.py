@@ -46,6 +46,15 @@ def closest(written: Sequence[str], candidates: Sequence[Path]) -> list[Path]:
     return [path for path, fit in zip(candidates, fits, strict=True) if fit == best]
 
 
+def outermost(matches: list[Path], length: int) -> list[Path]:
+    """Of files that end in the same `length` parts, the one whose folder holds all the others, if there is one.
+
+    A path "a.jpg" means images/a.jpg, and not images/inner/a.jpg, which would be written "inner/a.jpg".
+    """
+    roots = {path: Path(*path.parts[:-length]) for path in matches}
+    return [path for path in matches if all(root.is_relative_to(roots[path]) for root in roots.values())] or matches
+
+
 def is_namesake(candidate: Path, wanted: Collection[str], folders: Collection[Path]) -> bool:
     """Whether a path through the folders named `wanted` leads to another of `folders` than the candidate's.
 
@@ -133,4 +142,6 @@ class Finder:
         matches = list(filter(is_possible, closest(written, named)))
         if len(matches) > 1 and split:
             matches = [image for image in matches if roles[image.parent] == split]
+        if len(matches) > 1 and shared_tail(written, matches[0].parts) == len(written):
+            matches = outermost(matches, len(written))
         return matches[0] if len(matches) == 1 else None

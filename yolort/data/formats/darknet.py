@@ -20,6 +20,8 @@ from yolort.data.split import Collector, Readers, whole_number
 from yolort.data.split_names import ALL, SplitFolders, role
 from yolort.images import is_image
 
+# The first line of a data.yaml whose splits are only there because other tools require them.
+ONE_SPLIT = "# yolort reads train and val as one split. Delete this line to keep them apart."
 _TEXT_SUFFIXES = (".txt", ".list", ".names", ".labels")
 
 
@@ -82,8 +84,9 @@ class _Loader(yaml.BaseLoader):
 
 def open_yaml(path: Path) -> Readers:
     """A YOLO data.yaml. Its `download` script is never run."""
+    text = read_text(path)
     try:
-        fields = yaml.load(read_text(path), _Loader)
+        fields = yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}:{mark.line + 1}" if mark else path
@@ -104,6 +107,9 @@ def open_yaml(path: Path) -> Readers:
         names = names or {k: str(k) for k in range(max(count, 1))}
         if count != len(names):
             raise YolortError(f"{where} is {count}, but there are {len(names)} names. Make them agree.")
+    if text.startswith(ONE_SPLIT) and {"train", "val"} <= fields.keys():
+        both = _texts([fields["train"], fields.pop("val")], str(path))
+        fields["train"] = list(dict.fromkeys(both))
     readers: Readers = {}
     for split, key in _split_keys(path, list(fields)).items():
         entries = _texts(fields[key] if isinstance(fields[key], list) else [fields[key]], f"{path}: {key}")

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import reading
-from yolort.data.paths import closest, data_files, folded, is_namesake, parts, shared_tail, without_namesakes
+from yolort.data.paths import closest, data_files, folded, is_namesake, outermost, parts, shared_tail, without_namesakes
 from yolort.data.split import Collector, Label, Readers, class_name, number, turned_box
 from yolort.data.split_names import SplitFolders, role
 from yolort.images import is_image
@@ -155,7 +155,8 @@ class _Folder:
         nearness = {image: _nearness(annotation, image) for image in named or []}
         best = max(nearness.values(), default=None)
         wanted, folders = annotation.parent.relative_to(self.root).parts, self._image_folders
-        return [image for image in nearness if nearness[image] == best and not is_namesake(image, wanted, folders)]
+        nearest = [image for image in nearness if nearness[image] == best and not is_namesake(image, wanted, folders)]
+        return outermost(nearest, 1 + shared_tail(annotation.parent.parts, nearest[0].parent.parts)) if nearest else []
 
 
 def _nearness(annotation: Path, image: Path) -> tuple[bool, bool, int, int, bool]:

@@ -1,12 +1,13 @@
 """Adding labelled images to a YOLO, COCO or VOC dataset, laid out as labelling tools import it."""
 
 import abc
-import fcntl
+import contextlib
 import itertools
 import json
-import os
+import math
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 from xml.etree import ElementTree
@@ -20,19 +21,24 @@ from yolort.common.files import (
     atomic_together,
     compact_json,
     files_under,
+    locked,
     read_lines,
     read_text,
     reading,
     write_text,
-    writing,
 )
 from yolort.data.formats.coco import read_categories, read_document
+from yolort.data.formats.darknet import ONE_SPLIT
+from yolort.data.formats.yolo_labels import IMAGE_FOLDERS
 from yolort.data.paths import folded
 from yolort.data.split import class_name
 
 LabelFormat: TypeAlias = Literal["yolo", "coco", "voc"]
 
 _INDEX_SECONDS = 30.0  # how often the file that lists the whole dataset is brought up to date
+_VALIDATION_SHARE = 0.15
+# What would break a line of a list of images, or hide the file.
+_UNSAFE = re.compile(r'[\\"\x00-\x1f\x85\u2028\u2029\ud800-\udfff]|(?:^|(?<=/))[.#\s]|\s$')
 
 
 class EncodedImage(NamedTuple):
@@ -41,6 +47,15 @@ class EncodedImage(NamedTuple):
     size: tuple[int, int]
     xyxy: np.ndarray
     class_id: np.ndarray
+
+
+def _key(listed: Path) -> str:
+    """Equal for an image and its label file, on any file system."""
+    return folded(str(listed.with_suffix("")))
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_text(path, "".join(f"{line}\n" for line in lines))
 
 
 class DatasetWriter(abc.ABC):
@@ -55,11 +70,12 @@ class DatasetWriter(abc.ABC):
     _CLASSES: str  # the file that names them
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
-        self.root, self._names = root, [class_name(name, "the model") for name in names]
+        self.root = root
+        self._names = [class_name(name, "the model") for name in names]
         self.added = self.kept = 0  # images that were labelled, and that had labels already
-        self._lock: int | None = None
-        self._images: dict[str, Path] = {}  # by folded stem
-        self._labelled: set[str] = set()  # folded stems
+        self._lock: contextlib.ExitStack | None = None
+        self._images: dict[str, Path] = {}  # by `_key`
+        self._labelled: set[str] = set()  # likewise
         self._unlisted: list[Path] = []  # images that the index may lack
         self._indexed_at = time.monotonic()
         self._check_folder()
@@ -78,30 +94,35 @@ class DatasetWriter(abc.ABC):
             )
 
     def _open(self) -> None:
-        with writing(self.root):
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock = os.open(self.root, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            raise YolortError(f"{self.root}: another run is writing labels there. Wait, or use another.") from None
-        except OSError:  # some network file systems lock no folders
-            pass
+        lock = contextlib.ExitStack()
+        in_use = f"{self.root}: another run is writing labels there. Wait, or use another."
+        lock.enter_context(locked(self.root / ".lock", in_use))
         self._lock = lock
         self._check_folder()
         if not (self.root / self._CLASSES).exists():
             self._describe()
-        self._images = {folded(path.stem): path for path in files_under(self.root / self._IMAGES, depth=0)}
-        self._labelled = {folded(path.stem) for path in self._labelled_files()}
+        self._images = {_key(self._listed(path)): path for path in files_under(self.root / self._IMAGES)}
+        self._labelled = set(map(_key, self._labelled_files()))
+
+    def _listed(self, image: Path) -> Path:
+        """An image's path within the folder of images. Labelling tools match images by it."""
+        return image.relative_to(self.root / self._IMAGES)
+
+    def _files_in(self, folder: str) -> list[Path]:
+        return [path.relative_to(self.root / folder) for path in files_under(self.root / folder)]
 
     def add(self, stem: str, image: EncodedImage) -> None:
+        """`stem` is the image's path without its suffix. It may have folders, separated by "/"."""
         if self._lock is None:
             self._open()
+        stem = _UNSAFE.sub("_", stem)
         stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         stem = next(stem for stem in stems if self._can_take(folded(stem), image.content))
-        if not (path := self._images.get(key := folded(stem))):
-            with atomic(path := self.root / self._IMAGES / f"{stem}{image.suffix}") as scratch:
+        key = folded(stem)
+        path = self._images.get(key)
+        if not path:
+            path = self.root / self._IMAGES / f"{stem}{image.suffix}"
+            with atomic(path) as scratch:
                 scratch.write_bytes(image.content)
             self._images[key] = path
         if key in self._labelled:
@@ -110,10 +131,10 @@ class DatasetWriter(abc.ABC):
             xyxy = image.xyxy.astype(float).clip(0, image.size * 2).round(3)
             has_area = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
             boxes = list(zip(image.class_id[has_area].tolist(), xyxy[has_area].tolist(), strict=True))
-            self._label(path, image.size, boxes)
+            self._label(self._listed(path), image.size, boxes)
             self._labelled.add(key)
             self.added += 1
-        self._unlisted.append(path)
+        self._unlisted.append(self._listed(path))
         if time.monotonic() > self._indexed_at + _INDEX_SECONDS:
             self._flush()
 
@@ -127,20 +148,20 @@ class DatasetWriter(abc.ABC):
     def _flush(self) -> None:
         if self._unlisted:
             self._index(self._unlisted)
-        self._unlisted, self._indexed_at = [], time.monotonic()
+        self._unlisted = []
+        self._indexed_at = time.monotonic()
 
     def close(self) -> None:
         try:
             self._flush()
         finally:
             if self._lock is not None:
-                os.close(self._lock)
+                self._lock.close()
                 self._lock = None
 
-    def _add_lines(self, name: str, lines: list[str]) -> None:
+    def _lines(self, name: str) -> list[str]:
         path = self.root / name
-        earlier = [text for _, text in read_lines(path, limits.ANNOTATION_BYTES)] if path.exists() else []
-        write_text(path, "".join(f"{line}\n" for line in dict.fromkeys(earlier + lines)))
+        return [text for _, text in read_lines(path, limits.ANNOTATION_BYTES)] if path.exists() else []
 
     @abc.abstractmethod
     def _stated_names(self, path: Path) -> list[str]: ...
@@ -151,7 +172,7 @@ class DatasetWriter(abc.ABC):
 
     @abc.abstractmethod
     def _labelled_files(self) -> list[Path]:
-        """A file named after each image that has labels."""
+        """For each image that has labels, its listed path with any suffix."""
 
     @abc.abstractmethod
     def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None: ...
@@ -162,14 +183,26 @@ class DatasetWriter(abc.ABC):
 
 
 class YoloWriter(DatasetWriter):
-    """CVAT reads data.yaml and train.txt. Label Studio reads classes.txt, and wants no folders inside images/."""
+    """CVAT requires a subset's folder inside images/, and ultralytics requires a validation split.
 
-    title, _IMAGES, _CLASSES = "YOLO", "images", "classes.txt"
+    That split shares no image with the training split, since CVAT would import the boxes of a shared image twice.
+    """
+
+    title = "YOLO"
+    _IMAGES = "images/train"
+    _LABELS = "labels/train"
+    _CLASSES = "classes.txt"
 
     def _is_own_layout(self) -> bool:
-        """In another layout, a new train.txt would hide the images that are there, or would not be read."""
+        """In another layout, new lists would hide the images that are there, or would undo the user's own split."""
         description = self.root / "data.yaml"
-        return super()._is_own_layout() and description.is_file() and "train: train.txt" in read_text(description)
+        return super()._is_own_layout() and description.is_file() and read_text(description).startswith(ONE_SPLIT)
+
+    def add(self, stem: str, image: EncodedImage) -> None:
+        """Readers find a label by replacing the last folder named "images", so the stem starts after such a folder."""
+        *folders, name = stem.split("/")
+        kept = list(itertools.takewhile(lambda folder: folder.lower() not in IMAGE_FOLDERS, reversed(folders)))
+        super().add("/".join([*reversed(kept), name]), image)
 
     def _stated_names(self, path: Path) -> list[str]:
         return [name for _, name in read_lines(path)]
@@ -178,36 +211,64 @@ class YoloWriter(DatasetWriter):
         # A JSON string is a quoted YAML string, so a class called "no" or "a: b" stays text.
         names = "".join(f"  {k}: {json.dumps(name, ensure_ascii=False)}\n" for k, name in enumerate(self._names))
         with atomic_together(self.root / "data.yaml", self.root / self._CLASSES) as (description, classes):
-            write_text(description, f"path: .\ntrain: train.txt\nnames:\n{names}")
-            write_text(classes, "".join(f"{name}\n" for name in self._names))
+            write_text(description, f"{ONE_SPLIT}\ntrain: train.txt\nval: train.txt\nnames:\n{names}")
+            _write_lines(classes, self._names)
 
     def _labelled_files(self) -> list[Path]:
-        return list(files_under(self.root / "labels", depth=0))
+        return self._files_in(self._LABELS)
 
     def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None:
-        (width, height), lines = size, []
+        width, height = size
+        lines = []
         for k, (left, top, right, bottom) in boxes:
             centre = (left + right) / 2 / width, (top + bottom) / 2 / height
             values = *centre, (right - left) / width, (bottom - top) / height
-            lines.append(f"{k} {' '.join(f'{value:.8f}' for value in values)}\n")
-        write_text(self.root / "labels" / f"{image.stem}.txt", "".join(lines))
+            lines.append(f"{k} {' '.join(f'{value:.8f}' for value in values)}")
+        _write_lines(self.root / self._LABELS / image.with_suffix(".txt"), lines)
 
     def _index(self, images: list[Path]) -> None:
-        self._add_lines("train.txt", [f"./{self._IMAGES}/{image.name}" for image in images])
+        """The latest images are for validation, so an image that was ever trained on never moves there."""
+        added = [f"./{self._IMAGES}/{image}" for image in images]
+        lines = list(dict.fromkeys(self._lines("train.txt") + self._lines("val.txt") + added))
+        if len(lines) == 1:  # a lone image has to serve as both splits
+            _write_lines(self.root / "train.txt", lines)
+            return
+        cut = math.floor(len(lines) * (1 - _VALIDATION_SHARE))
+        paths = (self.root / name for name in ("train.txt", "val.txt", "data.yaml"))
+        with atomic_together(*paths) as (train, val, description):
+            _write_lines(train, lines[:cut])
+            _write_lines(val, lines[cut:])
+            write_text(description, read_text(self.root / "data.yaml").replace("val: train.txt", "val: val.txt", 1))
 
 
 class VocWriter(DatasetWriter):
-    title, _IMAGES, _CLASSES = "VOC", "JPEGImages", "labelmap.txt"
+    """CVAT reads the classes from labelmap.txt, or from dataset_meta.json, which can hold any name."""
+
+    title = "VOC"
+    _IMAGES = "JPEGImages"
+    _LIST = "ImageSets/Main/default.txt"
+
+    def __init__(self, root: Path, names: Sequence[str]) -> None:
+        # A line of the label map is name:colour:parts:actions, or a comment that starts with "#".
+        fits_label_map = not any(":" in name or name.lstrip().startswith("#") for name in names)
+        self._has_label_map = fits_label_map and len(set(names)) == len(names)
+        self._CLASSES = "labelmap.txt" if self._has_label_map else "dataset_meta.json"
+        super().__init__(root, names)
 
     def _stated_names(self, path: Path) -> list[str]:
-        return [line.rsplit(":", 3)[0] for line in read_text(path).splitlines() if line]
+        if self._has_label_map:
+            return [line.partition(":")[0] for _, line in read_lines(path) if not line.startswith("#")]
+        document = read_document(path)
+        return document.get("labels", []) if isinstance(document, dict) else []
 
     def _describe(self) -> None:
-        """CVAT's label map has a line of name:colour:parts:actions for each class."""
-        write_text(self.root / self._CLASSES, "".join(f"{name}:::\n" for name in self._names))
+        if self._has_label_map:
+            _write_lines(self.root / self._CLASSES, (f"{name}:::" for name in self._names))
+        else:
+            write_text(self.root / self._CLASSES, compact_json({"labels": self._names}))
 
     def _labelled_files(self) -> list[Path]:
-        return list(files_under(self.root / "Annotations", depth=0))
+        return self._files_in("Annotations")
 
     def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None:
         def add(parent: ElementTree.Element, tag: str, **texts: object) -> ElementTree.Element:
@@ -217,20 +278,23 @@ class VocWriter(DatasetWriter):
             return element
 
         root = ElementTree.Element("annotation")
-        ElementTree.SubElement(root, "filename").text = image.name
+        ElementTree.SubElement(root, "filename").text = str(image)
         add(root, "size", width=size[0], height=size[1], depth=3)
         for k, (left, top, right, bottom) in boxes:
             element = add(root, "object", name=self._names[k], difficult=0)
             add(element, "bndbox", xmin=left, ymin=top, xmax=right, ymax=bottom)
         ElementTree.indent(root)
-        write_text(self.root / "Annotations" / f"{image.stem}.xml", ElementTree.tostring(root, "unicode") + "\n")
+        write_text(self.root / "Annotations" / image.with_suffix(".xml"), ElementTree.tostring(root, "unicode") + "\n")
 
     def _index(self, images: list[Path]) -> None:
-        self._add_lines("ImageSets/Main/default.txt", [image.stem for image in images])
+        added = [str(image.with_suffix("")) for image in images]
+        _write_lines(self.root / self._LIST, dict.fromkeys(self._lines(self._LIST) + added))
 
 
 class CocoWriter(DatasetWriter):
-    title, _IMAGES, _CLASSES = "COCO", "images/default", "annotations/instances_default.json"
+    title = "COCO"
+    _IMAGES = "images/default"
+    _CLASSES = "annotations/instances_default.json"
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
         super().__init__(root, names)
@@ -272,7 +336,7 @@ class CocoWriter(DatasetWriter):
         )
         for image, ((width, height), boxes) in self._unwritten.items():
             image_id = next(image_ids)
-            document["images"].append({"id": image_id, "file_name": image.name, "width": width, "height": height})
+            document["images"].append({"id": image_id, "file_name": str(image), "width": width, "height": height})
             for k, (left, top, right, bottom) in boxes:
                 w, h = round(right - left, 3), round(bottom - top, 3)
                 box = {"bbox": [left, top, w, h], "area": round(w * h, 6), "iscrowd": 0, "segmentation": []}

@@ -9,7 +9,7 @@ from yolort.common.files import files_under, read_lines
 from yolort.data.paths import folded
 from yolort.data.split import Collector, Label, number, whole_number
 
-_IMAGE_FOLDERS = ("images", "jpegimages", "raw")
+IMAGE_FOLDERS = ("images", "jpegimages", "raw")
 _COLUMNS = "class x y width height"
 _NO_FRACTION = 2  # a box may reach past its image, but not to twice the image's size
 
@@ -17,7 +17,7 @@ _NO_FRACTION = 2  # a box may reach past its image, but not to twice the image's
 def label_folders(folder: Path) -> Iterator[Path]:
     """Where the labels of the images in `folder` may be. Only a whole part of the path is ever replaced."""
     for position in reversed(range(len(folder.parts))):
-        if folder.parts[position].lower() in _IMAGE_FOLDERS:
+        if folder.parts[position].lower() in IMAGE_FOLDERS:
             for labels in ("labels", "Labels", "LABELS"):
                 yield Path(*folder.parts[:position], labels, *folder.parts[position + 1 :])
             break
