@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,27 +26,33 @@ from yolort.images import read_rgb
 from yolort.models.source import load_source
 
 MODEL = "yolo-fastest-xl-320"
-SIZE, CELL = (3840, 2176), (640, 544)  # 4K with a height that the network's stride divides, and one photo's place
+SIZE = 3840, 2176  # 4K with a height that the network's stride divides
+CELL = 640, 544  # one photo's place
+SMALLER_CELLS = (480, 362), (320, 272), (160, 136)  # scales of object that no rule of the tiles was chosen on
 MOSAICS = 8
-_MAX_DET = 5000  # a mosaic holds 24 photos
-_SLICES = 320, 400, 640  # the side of the input, of our tiles, and of the default slice
+_MAX_DET = 20_000  # a mosaic holds up to 206 photos
+_SLICES = 320, 400, 640  # from the side of the input to that of the default slice
 
 Find = Callable[[np.ndarray, float], Detections]  # from a BGR frame and a threshold
 
 
-def mosaics(data: Path | None, names: tuple[str, ...], count: int) -> list[tuple[Sample, np.ndarray]]:
+def mosaics(
+    data: Path | None, names: tuple[str, ...], count: int, cell: tuple[int, int] = CELL
+) -> list[tuple[Sample, np.ndarray]]:
     """Grids of coco-val's photos, each shrunk if it is larger than its cell, as ground truth and BGR pixels."""
     photos = iter(match_classes(names, open_dataset(workloads.in_data(data, "coco-val")).read("val")).samples)
-    corners = [(x, y) for y in range(0, SIZE[1], CELL[1]) for x in range(0, SIZE[0], CELL[0])]
+    corners = [(x, y) for y in range(0, SIZE[1] - cell[1] + 1, cell[1]) for x in range(0, SIZE[0], cell[0])]
     made = []
     for _ in range(count):
         canvas, parts = Image.new("RGB", SIZE, "grey"), []
         for corner, photo in zip(corners, photos, strict=False):
             image = Image.fromarray(read_rgb(photo.image))
-            image.thumbnail(CELL)
+            image.thumbnail(cell)
             canvas.paste(image, corner)
             scale = image.width / photo.size[0]
             parts.append(replace(photo, xyxy=photo.xyxy * scale + np.tile(corner, 2), area=photo.area * scale**2))
+        if not parts:
+            break
         columns = "xyxy", "class_id", "difficult", "crowd", "area"
         truth = Sample(Path("mosaic"), SIZE, *(np.concatenate([getattr(p, name) for p in parts]) for name in columns))
         made.append((truth, np.ascontiguousarray(np.asarray(canvas)[..., ::-1])))
@@ -81,6 +87,11 @@ def _at_full_size(bench: Bench, model: Model, info: PlanInfo) -> Plan:
     return choice.backend.compile(bench.scratch / "full-size.plan", source.graph, info, choice.gpu)
 
 
+def _ap50(find: Find, truths: Sequence[Sample], frames: Sequence[np.ndarray]) -> str:
+    scores = average_precision(truths, [find(frame, CONF) for frame in frames])
+    return f"{100 * scores['ap50']:.1f}"
+
+
 def _case(bench: Bench, stack: contextlib.ExitStack) -> Case:
     model = workloads.model(MODEL, bench.data)
     small = stack.enter_context(Detector(built(bench, model, max_det=_MAX_DET), max_det=_MAX_DET))
@@ -96,14 +107,17 @@ def _case(bench: Bench, stack: contextlib.ExitStack) -> Case:
 
     def scored(name: str) -> Callable[[], Detections]:
         find = contenders[name]()
-        ap50 = average_precision(truths, [find(frame, CONF) for frame in frames])["ap50"]
-        facts[f"AP50 of {name}"] = f"{100 * ap50:.1f}"
-        log.info(f"{name}: AP50 {100 * ap50:.1f}")
+        facts[f"AP50 of {name}"] = _ap50(find, truths, frames)
+        log.info(f"{name}: AP50 {facts[f'AP50 of {name}']}")
         return lambda: find(frames[0], workloads.CONF)
 
     # The contenders are meant to find different boxes, so AP50 stands in for a check of their agreement.
     makers = {name: functools.partial(scored, name) for name in contenders}
     case = compare(f"{MODEL}, {MOSAICS} mosaics of {SIZE[0]}x{SIZE[1]}", makers, lambda found: None, bench.seconds)
+    for cell in SMALLER_CELLS:
+        truths, frames = zip(*mosaics(bench.data, small.names, MOSAICS, cell), strict=True)
+        for name in "yolort, tiles", "yolort, a plan at the full size":
+            facts[f"AP50 of {name}, with photos of {cell[0]}x{cell[1]}"] = _ap50(contenders[name](), truths, frames)
     case.facts |= facts
     return case
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from yolort import Detections, Detector, build
+from yolort.core import tiles
 from yolort.core.frame import Frame, as_frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
@@ -78,6 +79,53 @@ def test_overlapping_objects_are_kept_as_nms_would_keep_them(class_id, settings,
     assert len(tiled([], detect, **settings)) == count
 
 
+@pytest.mark.parametrize(
+    ("box", "confidence", "class_id", "count"),
+    [
+        ([40, 30, 64, 50], 0.5, 0, 1),
+        ([40, 30, 63.5, 50], 0.5, 0, 1),
+        ([40, 30, 55, 50], 0.5, 0, 2),  # uncut: a small object in front of a large one
+        ([40, 30, 64, 50], 0.95, 0, 2),
+        ([40, 30, 64, 50], 0.5, 1, 2),
+        ([0, 0, 64, 12], 0.5, 0, 2),  # mostly outside
+    ],
+)
+def test_a_cut_part_in_a_better_uncut_box_of_its_class_is_dropped(box, confidence, class_id, count):
+    def detect(frames, _):
+        large = Detections(np.array([[10.0, 10, 300, 250]]), np.array([0.9]), np.array([0]))
+        part = Detections(np.array([box], float), np.array([confidence]), np.array([class_id]))
+        return [large, part, *[part[:0]] * (len(frames) - 2)]
+
+    found = tiled([], detect)
+    assert len(found) == count
+    assert [10, 10, 300, 250] in found.xyxy.tolist()
+
+
+def test_merging_compares_each_box_only_with_its_neighbours(monkeypatch):
+    """81 tiles in place of 25 take about three times the comparisons, and not ten times."""
+
+    def detect(frames, _):
+        xyxy = np.array([[x, y, x + 4, y + 4] for x in range(14, 50, 8) for y in range(14, 50, 8)], np.float32)
+        found = Detections(xyxy, np.full(len(xyxy), 0.5), np.zeros(len(xyxy), int))
+        return [found[:0], *[found] * (len(frames) - 1)]
+
+    rivals = tiles._Merger._rivals
+
+    def comparisons(side):
+        counts = []
+
+        def counted(*given):
+            rows = rivals(*given)
+            counts.append(len(rows))
+            return rows
+
+        monkeypatch.setattr(tiles._Merger, "_rivals", counted)
+        detect_tiled(detect, as_frame(np.zeros((side, side), np.uint8)), SPEC, Settings(max_det=10**5))
+        return sum(counts)
+
+    assert 0 < comparisons(480) < 4 * comparisons(270)
+
+
 @pytest.mark.parametrize("layout", ["rgb", "nv12", "i420"])
 def test_tiles_are_views_that_cover_the_frame(layout):
     def noise(*shape):
@@ -128,17 +176,17 @@ def test_a_plan_keeps_its_thresholds_by_class_and_a_small_frame_needs_no_tiles(t
     with Detector(tiny_plan, conf={"ant": 0.05, "bee": 1, "cat": 0.1}) as detector:
         large, small = (
             detect_tiled(detector.detect, as_frame(part), detector.spec, detector.settings())
-            for part in (pixels, pixels[:64, :70])
+            for part in (pixels, pixels[:64, :60])
         )
-        assert small.to_json() == detector(pixels[:64, :70]).to_json()
+        assert small.to_json() == detector(pixels[:64, :60]).to_json()
     assert len(large) > len(small)
     assert (large.confidence > np.array([0.05, 1, 0.1])[large.class_id]).all()
     assert (np.diff(large.confidence) <= 0).all()
     assert ((large.xyxy >= 0) & (large.xyxy <= (300, 200, 300, 200))).all()
 
 
-@pytest.mark.parametrize(("size", "tile", "count"), [((320, 320), (400, 400), 84), ((640, 384), (640, 384), 49)])
-def test_only_a_small_input_gets_tiles_larger_than_itself(size, tile, count):
+@pytest.mark.parametrize(("size", "tile", "count"), [((320, 320), (320, 320), 120), ((640, 384), (640, 384), 49)])
+def test_a_tile_has_the_size_of_the_input(size, tile, count):
     windows = tile_windows((3840, 2160), Spec(size, (), ("ant",)))
     assert (windows[0], len(windows)) == ((0, 0, *tile), count)
 

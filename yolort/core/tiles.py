@@ -11,12 +11,11 @@ from yolort.core.frame import Frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
-# A tile has the size of the network's input, except that an input under 512 pixels gets tiles a quarter larger. Such
-# networks are trained on shrunken images, and find as much in the larger tiles, of which there are fewer.
-_SMALL_INPUT, _SMALL_INPUT_SCALE = 512, 1.25
 OVERLAP = 0.16  # the least share of a tile's side that the next tile covers too
 LARGE_SHRINK = 8  # a frame that is shrunk more than this loses its small objects
 _SAME_OBJECT = 0.5  # the IoU above which two tiles' boxes show one object, in the area that both tiles cover
+_EDGE = 0.02  # a box that ends within this share of a tile's side from the tile's edge is cut by that edge
+_INSIDE = 0.5  # the share of a part's area that must lie in a whole box for the part to belong to it
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)  # the direction in which each side of a box grows
 
 
@@ -26,9 +25,12 @@ def shrinks_a_lot(frame_size: tuple[int, int], spec: Spec) -> bool:
 
 
 def tile_windows(frame_size: tuple[int, int], spec: Spec) -> list[tuple[int, int, int, int]]:
-    """The left, top, right and bottom of each tile. A frame that fits in one tile has none."""
-    scale = _SMALL_INPUT_SCALE if max(spec.size) < _SMALL_INPUT else 1
-    columns, rows = (_spans(length, round(side * scale)) for length, side in zip(frame_size, spec.size, strict=True))
+    """The left, top, right and bottom of each tile. A frame that fits in one tile has none.
+
+    A tile has the size of the network's input. Any larger tile would be shrunk, and lose the smallest objects.
+    """
+    columns = _spans(frame_size[0], spec.size[0])
+    rows = _spans(frame_size[1], spec.size[1])
     windows = [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
     return windows if len(windows) > 1 else []
 
@@ -59,13 +61,15 @@ def detect_tiled(
     if not windows:
         return results[0]
     merger = _Merger(results, [(0, 0, *frame.size), *windows], settings)
-    rows, boxes = [], []
-    for row in np.argsort(-merger.confidence, kind="stable"):
-        if merger.free[row]:
+    rows: list[int] = []
+    boxes = []
+    for row in np.argsort(-merger.confidence, kind="stable").tolist():
+        box = merger.take(row) if merger.free[row] else None
+        if box is not None:
             rows.append(row)
-            boxes.append(merger.take(row))
-            if len(rows) > settings.max_det:
-                break
+            boxes.append(box)
+        if len(rows) > settings.max_det:
+            break
     truncated = len(rows) > settings.max_det or any(found.truncated for found in results)
     kept = np.array(rows[: settings.max_det], int)
     xyxy = np.array(boxes[: settings.max_det], np.float32).reshape(-1, 4)
@@ -82,32 +86,61 @@ class _Merger:
         self.class_id = np.concatenate([found.class_id for found in results])
         self.free = np.ones(len(self.confidence), bool)  # not yet part of a result
         self._settings = settings
-        self._pass = np.repeat(np.arange(len(results)), [len(found) for found in results])
-        self._window = np.array(windows, np.float32)[self._pass]
+        counts = [len(found) for found in results]
+        self._rows_of_pass = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
+        self._pass = np.repeat(np.arange(len(results)), counts)
+        self._windows = np.array(windows, np.float32)
+        self._window = self._windows[self._pass]
+        self._margin = _EDGE * np.tile(self._windows[1, 2:], 2)  # the first tile starts at 0, 0
         self._xyxy = np.concatenate([found.xyxy for found in results]) + self._window[:, [0, 1, 0, 1]]
+        self._whole = np.zeros_like(self._xyxy)  # for each row of an uncut result, that result's box
 
-    def take(self, row: int) -> np.ndarray:
-        """The whole box of the object that `row` shows. Other passes' boxes of that object are no longer free.
+    def take(self, row: int) -> np.ndarray | None:
+        """The box of the object that `row` shows, or None if it is only a part of an earlier result.
 
-        Two passes' boxes are compared only in the area that both passes cover, so that a cut does not lower their IoU.
+        Rows are taken by falling confidence. Other passes' boxes of the same object are no longer free.
         """
-        parts, box, seen = [row], self._xyxy[row], self._window[row]
-        self.free[row] = False
-        rivals = self.free & (self._pass != self._pass[row])
-        if not self._settings.agnostic:
-            rivals &= self.class_id == self.class_id[row]
-        candidates = np.flatnonzero(rivals)
-        while len(touching := candidates[_area(_intersection(box, self._xyxy[candidates])) > 0]):
-            shared = _intersection(seen, self._window[touching])
-            iou = _iou(_intersection(box, shared), _intersection(self._xyxy[touching], shared))
-            if iou.max() <= _SAME_OBJECT:
-                break
-            parts.append(part := touching[iou.argmax()])
-            box, seen = self._joined(parts), _union(seen, self._window[part])
-            candidates = candidates[self._pass[candidates] != self._pass[part]]  # a pass shows an object only once
+        parts = [row]
+        box = self._xyxy[row]
+        rivals = self._rivals(row, box)
+        while (part := self._next_part(parts, box, rivals)) is not None:
+            parts.append(part)
+            box = self._joined(parts)
+            rivals = self._rivals(row, box)
         self.free[parts] = False
+        in_whole_box = (_area(_intersection(box, self._whole[rivals])) > _INSIDE * _area(box)).any()
+        if in_whole_box and self._is_cut(self._xyxy[parts], self._window[parts]).all():
+            return None
+        if not self._is_cut(box, _around(self._window[parts])):
+            self._whole[parts] = box
+        rivals = rivals[self._pass[rivals] != self._pass[row]]
         self.free[rivals] &= _iou(box, self._xyxy[rivals]) <= self._settings.iou  # NMS between the passes
         return box
+
+    def _is_cut(self, xyxy: np.ndarray, window: np.ndarray) -> np.ndarray:
+        """Whether each box reaches an edge of its window that is not an edge of the frame."""
+        gap = (window - xyxy) * _OUTWARDS
+        return ((window != self._windows[0]) & (gap <= self._margin)).any(axis=-1)
+
+    def _rivals(self, row: int, box: np.ndarray) -> np.ndarray:
+        """The rows of `row`'s class near `box`. Only passes that see it are searched, which keeps merging linear."""
+        sees_box = _area(_intersection(box, self._windows)) > 0
+        sees_box[0] = True  # the whole frame, even for a box with no area
+        rows = np.concatenate([self._rows_of_pass[index] for index in np.flatnonzero(sees_box)])
+        return rows if self._settings.agnostic else rows[self.class_id[rows] == self.class_id[row]]
+
+    def _next_part(self, parts: list[int], box: np.ndarray, rivals: np.ndarray) -> int | None:
+        """The free row that best shows the same object as `parts`, whose box is `box`. A pass shows an object once.
+
+        Boxes are compared only in the area that both sides have seen, so that a cut does not lower their IoU.
+        """
+        is_new_pass = (self._pass[rivals, None] != self._pass[parts]).all(axis=1)
+        candidates = rivals[self.free[rivals] & is_new_pass]
+        if not len(candidates):
+            return None
+        shared = _intersection(_around(self._window[parts]), self._window[candidates])
+        iou = _iou(_intersection(box, shared), _intersection(self._xyxy[candidates], shared))
+        return int(candidates[iou.argmax()]) if iou.max() > _SAME_OBJECT else None
 
     def _joined(self, parts: list[int]) -> np.ndarray:
         """Each side's mean, weighted by confidence. A side is cut, and left out, if another part passes that edge."""
@@ -116,8 +149,8 @@ class _Merger:
         return np.average(xyxy, axis=0, weights=self.confidence[parts, None] * ~is_cut).astype(np.float32)
 
 
-def _union(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.maximum(a * _OUTWARDS, b * _OUTWARDS) * _OUTWARDS
+def _around(boxes: np.ndarray) -> np.ndarray:
+    return (boxes * _OUTWARDS).max(axis=0) * _OUTWARDS
 
 
 def _intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
