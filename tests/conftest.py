@@ -50,7 +50,7 @@ def private_cache(tmp_path_factory):
 def own_kernels_win():
     """So that no test depends on a timing. tests/backends/test_cpu_executors.py covers the choice, and OpenVINO."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("yolort.backends.cpu.milliseconds", lambda networks: [1.0, 2.0])
+        patch.setattr("yolort.backends.cpu.is_unmeasured", lambda: False)
         yield
 
 

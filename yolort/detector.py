@@ -26,9 +26,9 @@ from yolort.core.threads import thread_count
 from yolort.core.tiles import detect_tiled
 
 if TYPE_CHECKING:
+    from yolort.core.postprocess import Boxes
     from yolort.data.formats.writers import LabelFormat
     from yolort.ops.loss_config import LossConfig
-    from yolort.ops.nms import Boxes
     from yolort.ops.region_loss import Loss
     from yolort.video.pipeline.stream import Stream
 

@@ -85,7 +85,7 @@ def test_precision_and_recall_are_of_the_boxes_that_the_detector_gives(tiny_plan
 def test_plots_and_results(cli, tiny_plan, tmp_path):
     datasets.labelled(tmp_path / "set/007.jpg", "1 .5 .5 .2 .2")
     datasets.write(tmp_path / "set/classes.txt", "yeti\ncat\n")
-    datasets.write(tmp_path / "results.json", '[{"image_id": 1, "score": 1}]')
+    datasets.write(tmp_path / "results.json", "[]\n")
     outcome = cli(
         "val", tiny_plan, tmp_path / "set", "--plots", tmp_path / "plots", "--results", tmp_path / "results.json"
     )
@@ -99,7 +99,7 @@ def test_outputs_never_replace_the_dataset(cli, tiny_plan, tmp_path):
     datasets.picture(tmp_path / "f1.png")
     labels = datasets.coco_file(tmp_path / "labels.json", ["f1.png"])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert "does not hold COCO results" in cli("val", tiny_plan, tmp_path, "--results", labels).err
+    assert "is not a file of COCO results" in cli("val", tiny_plan, tmp_path, "--results", labels).err
     assert "is part of the dataset" in cli("val", tiny_plan, labels, "--plots", tmp_path).err
     assert "is a file" in cli("val", tiny_plan, tmp_path, "--plots", labels).err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -13,8 +13,8 @@ from yolort.backends.table import BACKENDS
 
 
 def test_no_module_imports_itself_by_any_path():
-    """Imports inside functions count too. `lint-imports` checks the order of the packages."""
-    graph = grimp.build_graph("yolort", exclude_type_checking_imports=True, cache_dir=None)
+    """Imports inside functions and for type checkers count too. `lint-imports` checks the order of the packages."""
+    graph = grimp.build_graph("yolort", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 150
 

@@ -10,9 +10,13 @@ from urllib.parse import unquote, urlparse
 from yolort.common.errors import YolortError
 
 # The extra of pyproject.toml that brings each module.
-EXTRAS = {"av": "video", "m3u8": "video", "pillow_heif": "heic"} | dict.fromkeys(
-    "defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript safetensors timm torch yaml".split(), "full"
-)
+EXTRAS = {
+    "av": "video",
+    "m3u8": "video",
+    "requests": "video",
+    "urllib3": "video",
+    "pillow_heif": "heic",
+} | dict.fromkeys("defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript safetensors timm torch yaml".split(), "full")
 
 
 class MissingPackageError(YolortError):

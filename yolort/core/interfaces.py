@@ -76,12 +76,12 @@ class BoundNetwork(NamedTuple):
     """A network on the CPU, bound to the float32 buffers of one frame at one input size."""
 
     input: np.ndarray  # [1, 3, height, width]
-    heads: list[HeadTensors[np.ndarray]]  # each tensor is [1, channels, rows, columns], contiguous or channels-last
+    heads: Sequence[HeadTensors[np.ndarray]]  # each tensor is [1, channels, rows, columns], contiguous or channels-last
     run: Callable[[], object]
 
 
 class HostNetwork(NamedTuple):
     executor: str
     precision: str
-    lanes: list[Callable[[tuple[int, int]], BoundNetwork]]  # one for each frame that can be under way at once
+    lanes: Sequence[Callable[[tuple[int, int]], BoundNetwork]]  # one for each frame that can be under way at once
     stride: int = 0  # it takes any multiples of this within the plan's size. With 0 it takes only that size

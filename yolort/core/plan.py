@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from yolort.common import limits
+from yolort.common import limits, replacing
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, atomic_together, compact_json, read_text, reading
 from yolort.core.network import format_2
@@ -227,16 +227,8 @@ def check_replaceable(path: Path) -> None:
     """A build replaces an earlier plan, but nothing else: `yolort build my.weights` must not cost the weights."""
     if path.is_dir():
         raise YolortError(f"{path}: is a folder. Name the plan to write, as in {path / 'engine.plan'}.")
-    if path.is_file() and path.suffix.lower() != ".plan":
-        with reading(path), path.open("rb") as file:
-            start = file.read(len(_MAGIC))
-        if start and start != _MAGIC and not _TENSORRT_MAGIC.match(start):
-            raise YolortError(
-                f"{path}: exists and is not a plan. Name the plan to write first, and the model with --model."
-            )
-    if (record := record_path(path)).is_file() and path.suffix.lower() != ".plan":
-        with reading(record), record.open("rb") as file:
-            if b"plan_sha256" not in file.read(64):
-                raise YolortError(
-                    f"{record}: exists, and the build's record would replace it. Name the plan NAME.plan."
-                )
+    signature = re.escape(_MAGIC)
+    if record_path(path).exists():  # a bare TensorRT engine is known by its record
+        signature += b"|" + _TENSORRT_MAGIC.pattern
+    replacing.check_replaceable(path, signature, "a plan", "Name the plan to write first, and the model with --model.")
+    replacing.check_replaceable(record_path(path), rb'\{"plan_sha256": "', "a record", "Give the plan another name.")

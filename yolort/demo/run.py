@@ -21,7 +21,7 @@ from yolort.evaluation.latency import bench
 from yolort.images import images_in, read_rgb
 from yolort.training.allocator import keep_freed_memory
 from yolort.training.train import Request, run_training
-from yolort.video.writer import VideoWriter
+from yolort.video.writing.writer import VideoWriter
 
 MINUTES = 1.0
 IMAGES = {"train": 400, "val": 30, "test": 60}

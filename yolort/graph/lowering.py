@@ -171,7 +171,7 @@ class _Lowering:
             raise _unsupported(node, "with an input that is not constant")
         results = ReferenceEvaluator(ir.to_proto(node)).run(None, inputs | {str(node.inputs[0].name): moved.positions})  # type: ignore[union-attr]
         for value, positions in zip(node.outputs, results, strict=True):
-            self._moved[value] = moved._replace(positions=positions)
+            self._moved[value] = moved._replace(positions=np.asarray(positions))
 
     def _attend(self, node: ir.Node) -> None:
         """Either of attention's two products."""
@@ -220,20 +220,20 @@ class _Lowering:
         source = (self.tensor(node.inputs[0]),)
         shape = self._shapes[source[0]]
         output = _image_shape(node.outputs[0])
-        constants = [constant(value) for value in node.inputs[1:]]
+        constants: list[Any] = [constant(value) for value in node.inputs[1:]]
         match node.op_type:
             case "Conv" if parameters:
-                window = _window(node, *parameters[0].shape[2:])
-                return self._emit(ops.Convolution(source, *map(_floats, parameters), window, options.get("group", 1)))
+                weights, bias = map(_floats, parameters)
+                window = _window(node, *weights.shape[2:])
+                return self._emit(ops.Convolution(source, weights, bias, window, options.get("group", 1)))
             case "ConvTranspose" if parameters:
                 return self._transposed(node, source, *parameters)
             case "Gemm" | "MatMul" if shape[1:] == (1, 1) and all(array is not None for array in constants):
                 if (options.get("alpha", 1), options.get("beta", 1), options.get("transA", 0)) == (1, 1, 0):
-                    matrix, bias, *_ = *constants, 0
+                    matrix = constants[0]
+                    bias = np.zeros(output.channels) + np.ravel(constants[1:] or 0)
                     weights = _floats(matrix if options.get("transB") else np.transpose(matrix))[..., None, None]
-                    return self._emit(
-                        ops.Convolution(source, weights, _floats(np.zeros(len(weights)) + np.ravel(bias)), ops.Window())
-                    )
+                    return self._emit(ops.Convolution(source, weights, _floats(bias), ops.Window()))
             case "MaxPool" | "AveragePool":
                 return self._pool(node, source)
             case "GlobalAveragePool" | "GlobalMaxPool" | "ReduceMean" | "ReduceMax" if output == (shape.channels, 1, 1):

@@ -38,7 +38,7 @@ def _order_filters(network: Network) -> Network:
     So attention finds its queries, its keys and its values each in one piece.
     """
     operations = dict(network.operations)
-    readers = defaultdict(dict[int, Operation])
+    readers: dict[int, dict[int, Operation]] = defaultdict(dict)
     for output, operation in operations.items():
         for tensor in operation.inputs:
             readers[tensor][output] = operation

@@ -37,7 +37,7 @@ def _as_value(graph: Any, given: Any) -> ir.Value | None:
         return given
     array = np.asarray(given)
     tensor = ir.tensor(array.astype(np.float32) if array.dtype == np.float64 else array, name=uuid.uuid4().hex)
-    value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
+    value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
     graph.register_initializer(value)
     return value
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -46,7 +46,7 @@ def free_size(graph: ir.Graph) -> FreeSize | None:
     """None for a graph that depends on its input's size, as one with a table of positions does."""
     batch, channels, height, width = shape_of(graph.inputs[0])
     grids = {shape_of(node.outputs[0])[2:] for node in graph if node.op_type == "Conv"}
-    grown: dict[ir.Value, tuple[int, ...]] = {graph.inputs[0]: (batch, channels, _HIGHER * height, _WIDER * width)}
+    grown: dict[Any, tuple[int, ...]] = {graph.inputs[0]: (batch, channels, _HIGHER * height, _WIDER * width)}
     for node in graph:
         shapes = _reshaped(node, grown, grids) if node.op_type in _RESHAPES else _inferred(node, grown)
         if not all(shapes):

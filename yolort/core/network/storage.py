@@ -36,7 +36,9 @@ def network_from_json(description: dict[str, Any], weights: bytes) -> Network:
     floats = np.frombuffer(weights, "<f4")
     operations = {}
     for described in description["operations"]:
-        values = {name: tuple(value) if isinstance(value, list) else value for name, value in described.items()}
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in described.items()
+        }
         for name in filter(values.__contains__, _ARRAYS):
             count = math.prod(values[name])
             values[name] = floats[:count].reshape(values[name])
