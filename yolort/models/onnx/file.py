@@ -1,4 +1,4 @@
-"""TableFormat an ONNX file that may be damaged, in half precision, or have its weights beside it."""
+"""Reading an ONNX file that may be damaged, in half precision, or have its weights beside it."""
 
 import graphlib
 from collections.abc import Iterator
@@ -82,6 +82,9 @@ def _check_text(graph: onnx.GraphProto) -> None:
 
 
 def _widen(graph: onnx.GraphProto) -> None:
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if value.type.tensor_type.elem_type in OTHER_FLOATS:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
     for node in graph.node:
         for attribute in node.attribute:
             if (node.op_type, attribute.name) == ("Cast", "to") and attribute.i in OTHER_FLOATS:
