@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import pytest
 from support.models import arrays, assert_same_boxes
+from support.small_networks import every_operation, relative_error
 
 import yolort
 from benchmarks.seeded import seeded_model
 from yolort import _C, Detector, YolortError
 from yolort.backends import cpu
-from yolort.backends.cpu import milliseconds as really_timed
+from yolort.backends.cpu import median_latencies as really_timed
+from yolort.backends.openvino import conversion, network
 from yolort.compiler.verify import verify
 from yolort.core.plan import read_plan
 from yolort.images import builtin_images
@@ -19,12 +21,23 @@ pytestmark = pytest.mark.skipif(not _C.instruction_sets(), reason="this processo
 PICTURE = builtin_images()[0]
 
 
+@pytest.fixture
+def unmeasured(monkeypatch):
+    monkeypatch.setattr(cpu, "is_unmeasured", lambda: True)
+
+
+def with_first_layers(tiny_files, folder, layers):
+    text = tiny_files[0].read_text().replace("[convolutional]", layers.replace(" ", "\n") + "\n[convolutional]", 1)
+    (cfg := folder / "changed.cfg").write_text(text)
+    return seeded_model(cfg, classes=3)
+
+
 @pytest.mark.parametrize(
     ("times", "kept"), [([1, 2], "yolort's kernels"), ([1.05, 1], "yolort's"), ([2, 1], "OpenVINO")]
 )
-def test_the_faster_is_kept_verified_and_named(times, kept, tiny_files, tmp_path, monkeypatch, cli):
-    monkeypatch.setattr(cpu, "milliseconds", lambda networks: times)
-    record = yolort.build(plan := tmp_path / "e.plan", tiny_files[0], backend="cpu")
+def test_the_faster_is_kept_verified_and_named(times, kept, unmeasured, tiny_files, tmp_path, monkeypatch, cli):
+    monkeypatch.setattr(cpu, "median_latencies", lambda networks, info: times)
+    record = yolort.build(plan := tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32")
     assert record["verification"]["executor"].startswith(kept)
     assert record["verification"]["precision"] == read_plan(plan).info.precision
     for command in ["info"], ["bench", "--seconds", 0.01]:
@@ -33,32 +46,47 @@ def test_the_faster_is_kept_verified_and_named(times, kept, tiny_files, tmp_path
         assert json.loads(report.read_text())["executor"].startswith(kept)
 
 
-def test_both_are_timed(tiny_files, tmp_path, monkeypatch):
+def test_both_are_timed_only_on_an_unmeasured_processor(tiny_files, tmp_path, monkeypatch):
     timed = {}
 
-    def watched(networks):
-        timed.update(zip((network.executor[:6] for network in networks), really_timed(networks), strict=True))
+    def watched(networks, info):
+        timed.update(zip((network.executor[:6] for network in networks), really_timed(networks, info), strict=True))
         return timed.values()
 
-    monkeypatch.setattr(cpu, "milliseconds", watched)
-    yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu")
+    monkeypatch.setattr(cpu, "median_latencies", watched)
+    yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32")
+    assert not timed
+    monkeypatch.setattr(cpu, "is_unmeasured", lambda: True)
+    yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32")
     assert list(timed) == ["yolort", "OpenVI"]
     assert min(timed.values()) > 0
 
 
-def test_a_graph_that_the_kernels_lack_goes_to_openvino(tiny_files, tmp_path):
-    text = (
-        tiny_files[0]
-        .read_text()
-        .replace(
-            "[convolutional]",
-            "[convolutional]\nfilters=8\nsize=1\nactivation=linear\n[convolutional]\nfilters=8\nsize=1\ngroups=2\nactivation=linear\n[convolutional]",
-            1,
-        )
-    )
-    (cfg := tmp_path / "grouped.cfg").write_text(text)
-    record = yolort.build(tmp_path / "e.plan", seeded_model(cfg, classes=3), backend="cpu")
-    assert record["verification"]["executor"] == "OpenVINO"
+def test_openvino_that_is_only_timed_cannot_fail_a_build(unmeasured, tiny_files, tmp_path, monkeypatch):
+    def fails(plan, threads):
+        raise RuntimeError("no primitive")
+
+    monkeypatch.setattr(network, "open_network", fails)
+    record = yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32")
+    assert record["verification"]["executor"].startswith("yolort")
+
+
+def test_a_graph_that_the_kernels_lack_goes_to_openvino_and_the_cause_is_named(tiny_files, tmp_path, caplog):
+    caplog.set_level("INFO", "yolort")
+    model = with_first_layers(tiny_files, tmp_path, "[conv] filters=8 size=3 pad=1 stride_x=2 stride_y=1")
+    assert yolort.build(tmp_path / "e.plan", model, backend="cpu")["verification"]["executor"] == "OpenVINO"
+    assert "Conv with unequal strides" in caplog.text
+    with pytest.raises(YolortError, match="int16"):
+        yolort.build(tmp_path / "e.plan", model, backend="cpu", precision="int16")
+
+
+def test_openvino_runs_each_operation_of_a_network():
+    net = every_operation(12, 16)
+    core = network.import_openvino().Core()
+    model = conversion.to_openvino(net.network, net.size)
+    found = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(net.image[None]).values()
+    for head, wanted in zip(found, net.wanted, strict=True):
+        assert relative_error(head[0].transpose(1, 2, 0), wanted) < 1e-4
 
 
 @pytest.mark.parametrize("instructions", _C.instruction_sets())
@@ -80,16 +108,14 @@ def test_on_another_processor_openvino_runs_the_same_plan(tiny_plan, monkeypatch
         assert_same_boxes(detector(PICTURE), wanted)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [{"input": None}, {"filter": 5}, {"kind": "other"}, {"kind": "gather"}, {"filter": {"weights": [0, 2**40]}}],
-    ids=str,
-)
-def test_a_program_that_is_not_sound_is_an_error_that_names_the_plan(change, tiny_plan):
+@pytest.mark.parametrize("change", [{"inputs": (99,)}, {"weights": 5}, {"window": None}, {"groups": 2}], ids=str)
+def test_a_network_that_is_not_sound_is_an_error_that_names_the_plan(change, tiny_plan):
     plan = read_plan(tiny_plan)
-    first, *rest = plan.program["operations"]
-    with pytest.raises(YolortError, match=r"engine\.plan: its program .* Rebuild it"):
-        Detector(replace(plan, program=plan.program | {"operations": [first | change, *rest]}))
+    operations = dict(plan.network.operations)
+    first = next(iter(operations))
+    operations[first] = replace(operations[first], **change)
+    with pytest.raises(YolortError, match=r"engine\.plan: its network .* Rebuild it"):
+        Detector(replace(plan, network=replace(plan.network, operations=operations)))
 
 
 def test_a_limit_that_is_not_known(tiny_plan, monkeypatch):

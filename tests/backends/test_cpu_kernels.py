@@ -1,17 +1,17 @@
 """Each CPU kernel against torch in float64, on each instruction set, between guard zones."""
 
-import copy
 import json
 
 import numpy as np
 import pytest
 import torch
-from support.small_networks import ACTIVATIONS, INPUT, Net
+from support.small_networks import ACTIVATIONS, INPUT, Net, every_operation, relative_error
 
 from yolort import _C
-from yolort.backends.native.schedule import UnsupportedError
+from yolort.backends.cpu_kernels.network import UNSOUND
+from yolort.core.network.storage import network_from_json, network_to_json
+from yolort.graph.lowering import UnsupportedError
 
-# The largest error in any value, as a share of the tensor's largest value or of 1.
 ERRORS = {"fp32": 1e-5, "int16": 2e-3, "bf16": 1.5e-2}
 FORMS = [
     (instructions, precision)
@@ -28,15 +28,14 @@ def check(net, *heads, method=""):
     """Also, any number of threads gives the same bits."""
     net.finish(*heads)
     for form in FORMS:
-        network = net.load(*form)
-        assert any(method in one for one in network.methods), network.methods
-        alone = net.run(network)
+        packed = net.pack(*form)
+        assert any(method in one for one in packed.kernels.methods), packed.kernels.methods
+        alone = net.run(packed)
         for found, wanted in zip(alone, net.wanted, strict=True):
-            error = float(np.abs(found - wanted).max() / np.abs(wanted).max(initial=1))
-            assert error <= ERRORS[form[1]], form
+            assert relative_error(found, wanted) <= ERRORS[form[1]], form
         for threads in 2, 5:
-            assert all((a == b).all() for a, b in zip(alone, net.run(network, threads), strict=True)), (form, threads)
-    return [operation["kind"] for operation in net.program["operations"]]
+            assert all((a == b).all() for a, b in zip(alone, net.run(packed, threads), strict=True)), (form, threads)
+    return packed.kernels.methods
 
 
 def through_the_arena(net, x):
@@ -89,12 +88,12 @@ def test_first_layer(grid, outputs, size, stride, pad):
 def test_scaling_the_image_leaves_its_padding_zero():
     net, mean = Net(13, 7), np.array([0.4, 0.5, 0.6]).reshape(1, 3, 1, 1)
     x = net.made(net.write.Div(net.write.Sub(INPUT, mean), 0.25), (net.values[INPUT] - torch.from_numpy(mean)) / 0.25)
-    assert check(net, net.conv(x, 17, 3)) == ["convolution"]
+    assert len(check(net, net.conv(x, 17, 3))) == 1
 
 
 @pytest.mark.parametrize("grid", [*GRIDS, (20, 20)], ids=str)
 @pytest.mark.parametrize("count", [3, 17, 255])
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2)])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
 def test_depthwise_alone_and_fused(grid, count, size, stride):
     net = Net(*grid)
     x = net.features(count)
@@ -121,7 +120,7 @@ def test_a_residual_is_added_before_the_store(grid, size):
     net = Net(*grid)
     x = net.features(33)
     x = net.add(net.conv(net.conv(x, 17, 1, activation="leaky"), 33, size, activation="leaky"), x)
-    assert check(net, net.conv(x, 7, 1)) == ["convolution"] * 4
+    assert len(check(net, net.conv(x, 7, 1))) == 4
 
 
 @pytest.mark.parametrize("grid", [(4, 4), (28, 12), (52, 60)], ids=str)
@@ -129,12 +128,12 @@ def test_pooling_is_done_before_the_store(grid):
     net = Net(*grid)
     x = net.max_pool(net.conv(INPUT, 17, 3, activation="leaky"), 2, 2)
     x = net.max_pool(net.conv(x, 35, 3, activation="relu"), 2, 2)
-    assert check(net, net.conv(x, 7, 1)) == ["convolution"] * 3
+    assert len(check(net, net.conv(x, 7, 1))) == 3
 
 
 def test_pooling_is_not_moved_before_an_activation_that_changes_the_order():
     net = Net(12, 8)
-    assert "max_pool" in check(net, net.max_pool(net.conv(net.features(17, 3), 17, 3, activation="swish"), 2, 2))
+    assert "max pool" in check(net, net.max_pool(net.conv(net.features(17, 3), 17, 3, activation="swish"), 2, 2))
 
 
 @grids
@@ -158,7 +157,7 @@ def test_a_split_and_a_concatenation_on_blocks_copy_nothing():
     x = net.features(32)
     first, second = net.slice(x, 0, 16), net.slice(x, 16, 32)
     whole = net.concat(first, second, net.add(net.conv(second, 16, 3), second))
-    assert check(net, net.concat(net.conv(whole, 5, 1), net.conv(whole, 9, 1))) == ["convolution"] * 4
+    assert len(check(net, net.conv(whole, 5, 1), net.conv(whole, 9, 1))) == 4
 
 
 def test_heads_that_share_a_tensor():
@@ -170,7 +169,79 @@ def test_heads_that_share_a_tensor():
 @grids
 def test_channel_shuffle(grid):
     net = Net(*grid)
-    assert "gather" in check(net, *through_the_arena(net, net.shuffle(net.features(18), 2)))
+    assert "gather" in check(net, *through_the_arena(net, net.shuffle(net.max_pool(net.features(18), 1, 1), 2)))
+
+
+@grids
+@pytest.mark.parametrize("layout", [(6, 9, 3), (64, 128, 2), (24, 48, 24), (40, 40, 10)], ids=str)
+@pytest.mark.parametrize(("size", "stride"), [(1, 1), (3, 1), (3, 2), (9, 1)])
+def test_grouped_convolution(grid, layout, size, stride):
+    inputs, outputs, groups = layout
+    net = Net(*grid)
+    check(net, *through_the_arena(net, net.conv(net.features(inputs), outputs, size, stride, "swish", groups)))
+
+
+@pytest.mark.parametrize("grid", [(5, 5), (13, 7), (5, 31)], ids=str)
+@pytest.mark.parametrize("window", [(2, 2, 0), (2, 1, 0), (3, 2, 1), (5, 1, 2)], ids=str)
+@pytest.mark.parametrize("counts_padding", [False, True])
+def test_average_pool(grid, window, counts_padding):
+    net = Net(*grid)
+    check(net, *through_the_arena(net, net.average_pool(net.features(17), *window, counts_padding)), method="average")
+
+
+@pytest.mark.parametrize("grid", [*GRIDS, (80, 80)], ids=str)
+@pytest.mark.parametrize("average", [False, True])
+def test_global_pool(grid, average):
+    net = Net(*grid)
+    check(net, *through_the_arena(net, net.global_pool(net.features(35), average)))
+
+
+@grids
+@pytest.mark.parametrize("count", [3, 35])
+def test_a_gate_of_each_channel_each_pixel_or_both(grid, count):
+    net = Net(*grid)
+    x = net.features(count)
+    sources = (net.global_pool(x, True), count), (x, 1), (x, count)
+    gates = [net.conv(source, width, 1, activation="logistic") for source, width in sources]
+    check(net, *(net.conv(net.multiply(gate, x), 5, 1) for gate in gates), net.multiply(x, x))
+
+
+@grids
+@channels
+def test_transposed_convolution(grid, pair):
+    net = Net(*grid)
+    check(net, *through_the_arena(net, net.activate(net.transposed(net.features(pair[0]), pair[1]), "swish")))
+
+
+@pytest.mark.parametrize("count", [3, 16, 35])
+def test_space_to_depth(count):
+    net = Net(6, 10)
+    check(net, *through_the_arena(net, net.space_to_depth(net.features(count))))
+
+
+@pytest.mark.parametrize(("grid", "areas"), [((1, 1), 1), ((13, 7), 1), ((12, 20), 1), ((6, 10), 4), ((24, 40), 4)])
+@pytest.mark.parametrize("layout", [(2, 32, 64), (4, 32, 32), (1, 5, 3), (3, 36, 72)], ids=str)
+def test_attention(grid, areas, layout):
+    net = Net(*grid)
+    check(net, *through_the_arena(net, net.attention(net.features(17), *layout, areas)), method="attention")
+
+
+def test_attention_with_logits_past_where_the_exponential_overflows():
+    net = Net(13, 7)
+    net.finish(net.attention(net.features(17), 2, 16, 16, gain=12))
+    for instructions, precision in FORMS:
+        (found,) = net.run(net.pack(instructions, precision))
+        assert np.isfinite(found).all()
+        assert precision != "fp32" or relative_error(found, net.wanted[0]) < 1e-3
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_weights_that_are_packed_once_serve_every_smaller_size(form):
+    packed = every_operation(48, 64).pack(*form, (4, 4))
+    for grid in (48, 64), (4, 4), (48, 12), (20, 64), (44, 60):
+        net = every_operation(*grid)
+        for found, wanted in zip(net.run(packed, 2), net.wanted, strict=True):
+            assert relative_error(found, wanted) <= 2 * ERRORS[form[1]], grid
 
 
 @pytest.mark.parametrize("gain", [1e-12, 1e7, 1e15])
@@ -212,11 +283,10 @@ def test_random_networks(seed):
 @pytest.mark.parametrize(
     ("make", "named"),
     [
-        (lambda net, x: net.conv(x, 8, 3, groups=2), "Conv with groups"),
-        (lambda net, x: net.depthwise(x, 7), "depthwise"),
         (lambda net, x: net.max_pool(x, 2, 1, 2, 2), "all padding"),
-        (lambda net, x: net.made(net.write.Mul(x, x), net.values[x]), "Mul"),
-        (lambda net, x: net.made(net.write.Erf(x), net.values[x]), "only OpenVINO"),
+        (lambda net, x: net.made(net.write.MatMul(x, x), net.values[x]), "MatMul outside attention"),
+        (lambda net, x: net.made(net.write.Transpose(x, perm=[0, 1, 3, 2]), net.values[x]), "Transpose that moves"),
+        (lambda net, x: net.made(net.write.Erf(x), net.values[x]), "Erf"),
     ],
 )
 def test_a_graph_is_taken_whole_or_not_at_all(make, named):
@@ -233,24 +303,25 @@ def numbers_in(tree):
             yield tree, key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS, ids=str)
-def test_a_wrong_program_is_refused_or_stays_in_bounds(form):
+def test_a_wrong_network_is_refused_or_stays_in_bounds(form):
     """The guard zones, and the sanitised build, would notice."""
-    net = Net(12, 8)
-    x = net.max_pool(net.conv(INPUT, 17, 3, activation="leaky"), 2, 2)
-    x = net.add(net.conv(net.depthwise(net.conv(x, 17, 3), 3), 17, 1), x)
-    x = net.concat(x, net.upsample(net.max_pool(net.conv(x, 6, 3, 2), 3, 1, 1, 1), 2))
-    net.finish(net.add(x, x), net.shuffle(net.slice(x, 3, 21), 2))
-    right, refused = json.loads(json.dumps(net.program)), 0
-    for index in range(len(list(numbers_in(right["operations"])))):
+    net = every_operation(12, 8)
+    description, arrays = network_to_json(net.network)
+    text = json.dumps(description)
+    refused = 0
+    for index in range(len(list(numbers_in(json.loads(text))))):
         for change in (lambda n: n + 1, lambda n: n - 1, lambda n: 2 * n + 40, lambda n: -(2**31), lambda n: 2**31 - 1):
-            net.program = copy.deepcopy(right)
-            tree, key = list(numbers_in(net.program["operations"]))[index]
+            description = json.loads(text)
+            tree, key = list(numbers_in(description))[index]
             tree[key] = change(tree[key])
             try:
-                network = net.load(*form)
-            except ValueError:
+                net.network = network_from_json(description, b"".join(arrays))
+                packed = net.pack(*form)
+                packed.plan(net.size)
+            except UNSOUND:
                 refused += 1
             else:
-                net.run(network)
+                net.run(packed)
     assert refused > 300

@@ -17,6 +17,7 @@ from yolort.core.plan import Plan
 
 WITH_BF16 = "avx512_bf16"
 _TITLES = {"avx2": "AVX2", "avx512": "AVX-512", WITH_BF16: "AVX-512 with bf16"}
+UNSOUND = ValueError, TypeError, LookupError, AttributeError, ArithmeticError  # what packing a damaged network raises
 _PLANS_KEPT = 64  # a square input of 640 pixels has 39 shapes
 
 
@@ -99,7 +100,7 @@ def pack(plan: Plan, instructions: str, threads: int) -> PackedNetwork:
             parts = [shapes[view.buffer] for view in tensors_of([head])]
             if sum(part[0] for part in parts) != channels or any(list(part[1:]) != grid for part in parts):
                 raise ValueError("its heads are not those that the plan describes")
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except UNSOUND as error:
         cause = str(error).partition("\n")[0]
         raise plan.cannot_run(f"its network cannot be loaded on yolort's kernels ({cause})") from error
     return packed
