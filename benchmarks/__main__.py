@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import (
+    exports,
     frames,
     int8,
     kernels,
@@ -37,6 +38,8 @@ SECTIONS = {
     "busy": ("The network alone, beside one busy process", networks.beside_a_busy_process),
     "layers": ("The network by layer, on yolort's CPU kernels", layers.run),
     "frames": ("1080p frame to boxes", frames.run),
+    "exports": ("1080p frame to boxes, from ultralytics' exports, at 640x384 on the CPU", exports.run),
+    "threads": ("The same call on the CPU, by threads", exports.by_threads),
     "startup": ("A new process to its first boxes", startup.run),
     "int8": ("int8", int8.run),
     "tiles": ("Small objects in 4K frames", tiles.run),

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ GPU_CONTENDERS = _OURS, _EAGER, _COMPILED, _NMS_LAYER, _EFFICIENT_NMS = (
 )
 
 
-def built(bench: Bench, model: Model, **options: Any) -> Plan:
+def built(bench: Bench, model: Model | Path, **options: Any) -> Plan:
     """With every other setting at its default, so it has been verified."""
     yolort.build(bench.scratch / "engine.plan", model, device=bench.device, **options)
     return read_plan(bench.scratch / "engine.plan")

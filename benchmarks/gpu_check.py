@@ -2,8 +2,9 @@
 
     python -m benchmarks.gpu_check [FOLDER]
 
-It needs no network. Each step has its own time limit, the limits add up to under eight minutes, and the last step also
-gets the time that the others left. A step that fails does not stop the others.
+It needs no network. Each step has its own time limit, the limits add up to under ten minutes, and the last step also
+gets the time that the others left. A step that fails does not stop the others. YOLOv8n, YOLO11n and YOLO26n are timed
+if YOLORT_TEST_DATA names a folder that has them under models/onnx, as docs/test-data.md describes.
 """
 
 import argparse
@@ -26,7 +27,7 @@ BUILD = "build/gpu-check"
 _GRACE_SECONDS = 3  # for an interrupted pytest to print the failures so far
 
 
-class Step(NamedTuple):
+class Check(NamedTuple):
     name: str
     command: str  # for the shell, in the project's root
     seconds: int
@@ -39,7 +40,7 @@ class Outcome(NamedTuple):
     output: str
 
 
-def stages(folder: Path) -> list[list[Step]]:
+def stages(folder: Path) -> list[list[Check]]:
     """Stages run in turn, and a stage's steps side by side. The timed ones have the machine to themselves."""
     python, out = shlex.quote(sys.executable), shlex.quote(str(folder))
     configure = f"cmake --fresh -S . -B {BUILD} -G Ninja -DYOLORT_CUDA=ON -DPython_EXECUTABLE={python}"
@@ -56,28 +57,31 @@ def stages(folder: Path) -> list[list[Step]]:
     memcheck = f"{sanitizer} --tool memcheck --padding 256 --report-api-errors no {pytest}"
     epilogue, direct = "tests/backends/test_gpu_pipeline.py::test_the_epilogue", "not autograd and not opcheck"
     benchmarks = f"{python} -m benchmarks --device cuda --seconds 0.5"
+    on_cpu = f"{python} -m benchmarks threads --device cpu --seconds 0.5"
     plugins = f"cmake --build {BUILD} --target plugin_test && compute-sanitizer --error-exitcode 1 {BUILD}/plugin_test"
     return [
         # Every later step needs the build, so its limit is generous. What it leaves goes to the last step.
-        [Step("build", build, 180), Step("torch", f"{python} -c '{load}' && nvidia-smi", 180)],
+        [Check("build", build, 180), Check("torch", f"{python} -c '{load}' && nvidia-smi", 180)],
         [
-            Step("tests of the ops", f"{tests} tests/ops", 140),
-            Step("tests of the pipeline", f"{tests} tests/backends -k 'not whole_models'", 140),
-            Step("tests of whole models", f"{tests} tests/backends -k whole_models", 140),
-            Step("tests of training", f"{tests} tests/training", 140),
-            Step(
+            Check("tests of the ops", f"{tests} tests/ops", 140),
+            Check("tests of the pipeline", f"{tests} tests/backends -k 'not whole_models'", 140),
+            Check("tests of whole models", f"{tests} tests/backends -k whole_models", 140),
+            Check("tests of training", f"{tests} tests/training", 140),
+            Check(
                 "other tests", f"{tests} tests --ignore=tests/ops --ignore=tests/backends --ignore=tests/training", 140
             ),
-            Step("memcheck", f"{memcheck} {epilogue} tests/ops -k '{direct}'", 140),
-            Step("racecheck", f"{sanitizer} --tool racecheck {pytest} tests/ops -k '{direct} and not 100_000'", 140),
-            Step("plugins", f"if [ -e {BUILD}/libyolort_plugins.so ]; then {plugins}; else exit 77; fi", 140),
+            Check("memcheck", f"{memcheck} {epilogue} tests/ops -k '{direct}'", 140),
+            Check("racecheck", f"{sanitizer} --tool racecheck {pytest} tests/ops -k '{direct} and not 100_000'", 140),
+            Check("plugins", f"if [ -e {BUILD}/libyolort_plugins.so ]; then {plugins}; else exit 77; fi", 140),
         ],
-        [Step("kernel times", f"{benchmarks} preprocess postprocess loss --out {out}/kernels", 50)],
-        [Step("frame times", f"{benchmarks} frames --models yolov3-416 --out {out}/frames", 100)],
+        [Check("kernel times", f"{benchmarks} preprocess postprocess loss --out {out}/kernels", 50)],
+        [Check("frame times", f"{benchmarks} frames --models yolov3-416 --out {out}/frames", 100)],
+        [Check("CPU kernels", f"{on_cpu} --models yolov8n-640 --out {out}/threads", 30)],
+        [Check("exports", f"{benchmarks} exports --out {out}/exports", 60)],
     ]
 
 
-def run_step(step: Step, environment: dict[str, str]) -> Outcome:
+def run_step(step: Check, environment: dict[str, str]) -> Outcome:
     start = time.monotonic()
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -101,7 +105,7 @@ def run_step(step: Step, environment: dict[str, str]) -> Outcome:
     return Outcome(step.name, verdict, time.monotonic() - start, output)
 
 
-def check(plan: list[list[Step]], folder: Path) -> bool:
+def check(plan: list[list[Check]], folder: Path) -> bool:
     """Writes gpu-check.md, and everything that the steps printed to gpu-check.log."""
     folder.mkdir(parents=True, exist_ok=True)
     outcomes: list[Outcome] = []
@@ -119,7 +123,7 @@ def check(plan: list[list[Step]], folder: Path) -> bool:
     for one in outcomes:
         last = "".join(one.output.strip().splitlines()[-1:])[:160].replace("|", "/")
         lines.append(f"| {one.name} | {one.verdict} | {one.seconds:.0f} | {last} |")
-    for table in sorted(folder.glob("*/cuda.md")):
+    for table in sorted(folder.glob("*/*.md")):
         if table.stat().st_mtime > began:  # not an earlier run's
             lines += ["", re.sub(r"(?m)^#", "##", table.read_text(encoding="utf-8"))]
     (folder / "gpu-check.md").write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -1,7 +1,6 @@
 """Each kernel beside its peer: preprocess, decode with NMS, and the loss."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,9 +17,8 @@ from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result
 from yolort import _C, Model, Spec, ops
 from yolort.backends.cuda_graph.buffers import pack
 from yolort.backends.cuda_graph.stream import CudaStream
-from yolort.backends.host_engine import HostPostprocess
 from yolort.core.frame import as_frame
-from yolort.core.postprocess import Postprocess, Results, Thresholds
+from yolort.core.postprocess import Boxes, HostMemory, Postprocess, Thresholds
 from yolort.ops import reference
 from yolort.ops.device import KernelDevice
 
@@ -133,9 +131,10 @@ class DevicePostprocess:
         self._heads, self._thresholds = heads, Thresholds.of(settings, spec, 1, target)
         self._results, self._rows = target.empty((6 * rows + 1,)), rows
         xyxy, scores, classes, count = self._results.split([4 * rows, rows, rows, 1])
-        self._outputs = Results(
-            xyxy.view(1, rows, 4), scores[None], classes.view(torch.int32)[None], count.view(torch.int32)[None]
+        self._outputs = Boxes(
+            xyxy.view(1, rows, 4), scores[None], classes.view(torch.int32)[None], count.view(torch.int32)
         )
+        self._outputs.indices = target.empty((1, rows), torch.int32)
 
     def launch(self) -> None:
         with self._target.kernels() as kernels:
@@ -163,8 +162,16 @@ def _postprocess(bench: Bench, title: str, model: Model, images: list[list[Tenso
     def ours_for(heads: list[Tensor]) -> Any:
         if bench.device == "cuda":
             return DevicePostprocess(KernelDevice("cuda"), heads, geometry, spec, settings)
-        postprocess = HostPostprocess([head.numpy() for head in heads], geometry.numpy(), spec)
-        return lambda: operator.attrgetter("xyxy", "confidence", "class_id")(postprocess(settings))
+        postprocess = Postprocess(spec, [head.shape for head in heads], 1, HostMemory())
+        boxes = Boxes.allocate(1, settings.max_det, HostMemory())
+        inputs = [head.numpy() for head in heads], Thresholds.of(settings, spec, 1, HostMemory()), geometry.numpy()
+
+        def call(kernels: _C.Cpu) -> Result:
+            postprocess.run(kernels, *inputs, boxes)
+            found = boxes.detections(0, spec)
+            return found.xyxy, found.confidence, found.class_id
+
+        return functools.partial(call, _C.Cpu(1))
 
     def peer(threads: int) -> Callable[[], list[Result]]:
         postprocess = torch_peers.TorchPostprocess(model, bench.device)

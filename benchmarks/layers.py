@@ -2,14 +2,16 @@
 
 import collections
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from benchmarks import ceilings, networks, workloads
 from benchmarks.compare import Bench, Case
 from yolort import _C
-from yolort.backends.native import network as native
+from yolort.backends.cpu_kernels.fusion import FusedConvolution
+from yolort.backends.cpu_kernels.network import instruction_set, pack
+from yolort.backends.views import Step
+from yolort.core.network.operations import Attention
 from yolort.core.plan import Plan
 from yolort.core.threads import thread_count
 from yolort.core.timing import measure
@@ -17,35 +19,54 @@ from yolort.core.timing import measure
 _ROWS = 12  # the slowest kinds of layer
 
 
-def _demands(operation: dict[str, Any], method: str, element_bytes: int) -> tuple[float, float]:
+def _weights(step: Step) -> tuple[int, int]:
+    """The numbers of dense and of depthwise weights."""
+    if not isinstance(step.operation, FusedConvolution):
+        return 0, 0
+    dense, depthwise = (one.weights.size if one else 0 for one in (step.operation.dense, step.operation.depthwise))
+    return dense, depthwise
+
+
+def _demands(step: Step, pixels: float, method: str, element_bytes: int) -> tuple[float, float]:
     """Operations, with one of float32 as two of 16 bits where it is as slow; and the bytes of weights."""
-    pixels = operation["output"]["rows"] * operation["output"]["columns"] * (4 if operation.get("pool") else 1)
-    dense, depthwise = (operation[name]["weights"][1] if name in operation else 0 for name in ("filter", "depthwise"))
+    if isinstance(step.operation, Attention):
+        return 4 / element_bytes * 2 * pixels**2 / step.operation.areas * sum(
+            one.channels for one in step.inputs[1:]
+        ), 0
+    dense: float
+    dense, depthwise = _weights(step)
+    pixels *= 4 if getattr(step.operation, "pool", False) else 1
     if method.startswith("Winograd"):
         side = int(method[-1])
-        dense, pixels = dense * (side + 2) ** 2 / 9, pixels / side**2
+        dense *= (side + 2) ** 2 / 9
+        pixels /= side**2
     return 2 * pixels * (dense + depthwise * 4 / element_bytes), element_bytes * dense + 4 * depthwise
 
 
-def _title(operation: dict[str, Any], method: str) -> str:
-    stride = (operation.get("depthwise") or operation.get("filter") or {}).get("window", {}).get("stride", 1)
-    shape = "{channels} at {columns}x{rows}".format(**operation["output"])
-    return f"{method}{', stride 2' * (stride == 2)}: {operation['input']['channels']} to {shape}"
+def _title(step: Step, rows: int, columns: int, method: str) -> str:
+    first = isinstance(step.operation, FusedConvolution) and (step.operation.depthwise or step.operation.dense)
+    stride = ", stride 2" if first and first.window.stride == 2 else ""
+    return f"{method}{stride}: {step.inputs[0].channels} to {step.output.channels} at {columns}x{rows}"
 
 
 def _case(bench: Bench, name: str, plan: Plan, instructions: str) -> Case:
-    network, image = native.pack(plan, instructions, thread_count(None)), networks.input_for(plan).ravel()
-    runner, runs = _C.Runner(network, thread_count(None)), []
-    heads = [np.empty(np.prod(shape), np.float32) for shape in plan.info.head_shapes]
-    measure({"all": lambda: runs.append(runner.run(image, heads, timed=True))}, bench.seconds)
+    packed = pack(plan, instructions, thread_count(None))
+    network = packed.kernels
+    memory, shapes = packed.plan(plan.info.spec.size)
+    image = networks.input_for(plan).ravel()
+    runner = _C.Runner(memory, thread_count(None))
+    heads = [np.empty(np.prod(shapes[buffer]), np.float32) for buffer in packed.outputs]
+    runs = []
+    measure({"all": lambda: runs.append(runner.run(memory, image, heads, timed=True))}, bench.seconds)
     speeds = (
         ceilings.flops_a_second(bench, "bf16" if network.element_bytes == 2 else "fp32"),
         ceilings.bytes_a_second(bench),
     )
     kinds: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
-    for operation, method, seconds in zip(plan.program["operations"], network.methods, np.median(runs, 0), strict=True):
-        demands = np.array(_demands(operation, method, network.element_bytes))
-        kinds[_title(operation, method)] += 1, 1e3 * seconds, *(1e3 * demands / speeds)
+    for step, method, seconds in zip(packed.steps, network.methods, np.median(runs, 0), strict=True):
+        _, height, width = shapes[step.output.buffer]
+        demands = np.array(_demands(step, height * width, method, network.element_bytes))
+        kinds[_title(step, height, width, method)] += 1, 1e3 * seconds, *(1e3 * demands / speeds)
     ranked = sorted(kinds.items(), key=lambda item: -item[1][1])
     rest = sum((figures for _, figures in ranked[_ROWS:]), np.zeros(4))
     rows = [*ranked[:_ROWS], ("the others", rest), ("all", sum(kinds.values(), np.zeros(4)))]
@@ -56,6 +77,6 @@ def _case(bench: Bench, name: str, plan: Plan, instructions: str) -> Case:
 
 
 def run(bench: Bench) -> Iterator[Case]:
-    for one in networks.plans(bench, (*networks.MAIN_MODELS, "yolov3-tiny-416", "yolo-fastest-xl-320")):
-        if not isinstance(one, Case) and one[1].program and (instructions := native.instruction_set()):
+    for one in networks.plans(bench, (*networks.MAIN_MODELS, "yolo26n-640", "yolov3-tiny-416", "yolo-fastest-xl-320")):
+        if not isinstance(one, Case) and one[1].network and (instructions := instruction_set()):
             yield _case(bench, *one, instructions)

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from benchmarks import runtimes, workloads
 from benchmarks.compare import Bench, Case, Maker, compare
 from benchmarks.peers import NotAvailableError
 from yolort import ops
-from yolort.backends.cpu import open_network
+from yolort.backends.cpu import CpuBackend
 from yolort.backends.openvino.network import native_precisions
+from yolort.core.heads import tensors_of
 from yolort.core.plan import Plan
 from yolort.core.threads import thread_count
 from yolort.core.timing import measure
@@ -34,14 +34,16 @@ def input_for(plan: Plan) -> np.ndarray:
 
 
 def _ours(plan: Plan, precision: str) -> runtimes.Run:
-    step = open_network(replace(plan, info=replace(plan.info, precision=precision)), thread_count(None)).steps[0]
-    step.input[:] = input_for(plan)
-    return lambda: (step.run(), step.heads)[1]
+    plan = replace(plan, info=replace(plan.info, precision=precision))
+    bound = CpuBackend().open_network(plan, thread_count(None)).lanes[0](plan.info.spec.size)
+    bound.input[:] = input_for(plan)
+    return lambda: (bound.run(), bound.heads)[1]
 
 
 def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
-    image, default = input_for(plan), plan.info.precision
-    file = runtimes.save_for_one_image(onnx.load_from_string(plan.payload), folder / "network.onnx")
+    image = input_for(plan)
+    default = plan.info.precision
+    file = runtimes.save_for_one_image(workloads.imported(name, bench.data).graph, folder / "network.onnx")
     wanted = [head.copy() for head in runtimes.openvino(file, image, "fp32")()]
     fastest = "bf16" if "bf16" in native_precisions() and "ONEDNN_MAX_CPU_ISA" not in os.environ else "fp32"
     makers: dict[str, Maker] = {f"yolort, {p}": functools.partial(_ours, plan, p) for p in (default, "fp32")}
@@ -54,14 +56,14 @@ def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
 
     def checked(contender: str) -> Any:
         run = makers[contender]()
-        pairs = zip(run(), wanted, strict=True)
-        errors[contender] = max(float(np.linalg.norm(np.asarray(a) - b) / np.linalg.norm(b)) for a, b in pairs)
+        pairs = zip((np.concatenate(tensors_of([head]), 1) for head in run()), wanted, strict=True)
+        errors[contender] = max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
         if not errors[contender] <= _MOST_ERROR:
             raise ValueError(f"a head is {errors[contender]:.2g} off the reference")
         return run
 
     case = compare(workloads.label(name), {one: functools.partial(checked, one) for one in makers}, None, bench.seconds)
-    case.facts["yolort runs it on"] = "its own kernels" if plan.program else "OpenVINO"
+    case.facts["yolort runs it on"] = "its own kernels" if plan.network else "OpenVINO"
     del errors["OpenVINO, fp32"]
     case.facts["worst head's relative error, from OpenVINO's fp32"] = "; ".join(
         f"{k} {v:.1e}" for k, v in errors.items()

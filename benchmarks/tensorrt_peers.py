@@ -15,7 +15,7 @@ from yolort.backends.tensorrt.libraries import FULL, library
 from yolort.backends.tensorrt.network import LoadedEngine
 from yolort.core.devices import choose_device
 from yolort.export.onnx_file import write_decode
-from yolort.graph.passes import with_precision
+from yolort.graph.precision import with_precision
 from yolort.graph.writer import GraphWriter
 from yolort.models.to_onnx import to_onnx
 

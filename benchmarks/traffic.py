@@ -1,53 +1,88 @@
-"""What one frame asks of a GPU on the cuda backend. It is counted, not timed, so it needs none."""
+"""What one frame asks of a GPU on the cuda backend. It is counted, not timed, so it needs none.
+
+The network runs on the CPU, and each call into torch that is not a view or an allocation counts as a launch. cuDNN may
+split a convolution into more launches, which only a GPU can show.
+"""
 
 import collections
-import functools
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-import yolort
 from benchmarks import workloads
 from benchmarks.compare import Bench, Case
+from benchmarks.peers import NotAvailableError
 from yolort import _C
-from yolort.backends.cudnn import CudnnNetwork
-from yolort.core.plan import read_plan
-from yolort.graph.in_torch.operators import OPERATORS
-from yolort.graph.in_torch.windows import convolve
+from yolort.backends.cudnn import LoweredNetwork
+from yolort.core.plan import PlanInfo
+from yolort.graph.imported_model import ImportedModel
+from yolort.graph.lowering import lower
 from yolort.ops.device import KernelDevice
 
 _HALF = 2  # bytes
+_FREE = "empty", "_unsafe_view"
+
+
+class Traffic(TorchDispatchMode, KernelDevice):
+    """A device that counts launches and their bytes, by kind."""
+
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+        KernelDevice.__init__(self, "cpu")
+        self.launches: collections.Counter[str] = collections.Counter()
+        self.bytes: collections.Counter[str] = collections.Counter()
+
+    def count(self, kind: str, *arguments: Any, besides: int = 0) -> None:
+        self.launches[kind] += 1
+        self.bytes[kind] += besides + _HALF * sum(one.numel() for one in tree_leaves(arguments) if torch.is_tensor(one))
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        kind = function.overloadpacket.__name__
+        if not function.is_view and kind not in _FREE:
+            self.count(kind.strip("_"), args, None if kind.endswith("_") else result)
+        return result
+
+    @contextlib.contextmanager
+    def kernels(self) -> Iterator[Any]:
+        yield mock.Mock(epilogue=lambda *arguments: self.count("epilogue", arguments))
+
+    def attention(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        """On a GPU it is one kernel, which writes each token's heads side by side. On the CPU it may be many."""
+        result = torch.empty(values.transpose(1, 2).shape).transpose(1, 2)
+        self.count("attention", queries, keys, values, result)
+        return result
 
 
 @torch.no_grad()
+def traffic_of(model: ImportedModel) -> Traffic:
+    traffic = Traffic()
+    info = PlanInfo(model.spec, "cuda", "fp32", 1, 1000, model.head_shapes)
+    network = LoweredNetwork(lower(model.graph).with_branches(model.spec), info, traffic)
+    width, height = model.spec.size
+    images = traffic.empty((1, _C.INTERLEAVED_CHANNELS, height, width), channels_last=True).zero_()
+    traffic.count("preprocess", images, besides=2 * height * workloads.frame()[0].nbytes)
+    with traffic, mock.patch("torch.nn.functional.scaled_dot_product_attention", traffic.attention):
+        network.run(images, traffic)
+    boxes = model.spec.head_fields().box_count(model.head_shapes)
+    traffic.count("decode, with no candidates", besides=(_HALF + 4) * boxes)
+    traffic.count("NMS, with no candidates", besides=4 * boxes + 28 * info.max_det)
+    return traffic
+
+
 def run(bench: Bench) -> Iterator[Case]:
-    model, frame = workloads.model("yolov3-416", None), workloads.frame()
-    yolort.build(bench.scratch / "engine.plan", model, backend="cuda", precision="fp32")
-    plan, (width, height) = read_plan(bench.scratch / "engine.plan"), model.spec.size
-    calls: collections.Counter[str] = collections.Counter()
-    moved: collections.Counter[str] = collections.Counter()
-
-    def count(step: str, *tensors: Any, besides: int = 0) -> None:
-        calls[step] += 1
-        moved[step] += besides + _HALF * sum(tensor.numel() for tensor in tensors if isinstance(tensor, Tensor))
-
-    def fused(attributes: Mapping[str, Any], x: Tensor, weight: Tensor, bias: Tensor, residual: Any) -> Tensor:
-        count("convolution", x, weight, y := convolve(attributes, x, weight))
-        count("epilogue", y, bias, residual, y)
-        return y
-
-    def plain(kind: str, attributes: Mapping[str, Any], *inputs: Any) -> Tensor:
-        count(kind.lower(), *inputs, output := OPERATORS[kind](attributes, *inputs))
-        return output
-
-    images = torch.zeros(1, _C.INTERLEAVED_CHANNELS, height, width)
-    count("preprocess", images, besides=2 * height * frame[0].nbytes)
-    operators = {kind: functools.partial(plain, kind) for kind in OPERATORS}
-    CudnnNetwork(plan, KernelDevice("cpu")).program.run(images, operators | {"Fused": fused})
-    boxes, rows = model.spec.head_fields().box_count(plan.info.head_shapes), plan.info.max_det
-    count("decode, with no candidates", besides=(_HALF + 4) * boxes)
-    count("NMS, with no candidates", besides=4 * boxes + 24 * rows)
-    facts = {step: f"{calls[step]} x, {moved[step] / 1e6:.2f} MB" for step in calls}
-    yield Case("yolov3-416, fp16, 1080p", [], facts | {"in all": f"{calls.total()} x, {moved.total() / 1e6:.0f} MB"})
+    for name in filter(bench.models.__contains__, ("yolov3-416", *workloads.ULTRALYTICS)):
+        try:
+            traffic = traffic_of(workloads.imported(name, bench.data))
+        except NotAvailableError as error:
+            yield Case.not_run(name, error)
+            continue
+        facts = {kind: f"{count} x, {traffic.bytes[kind] / 1e6:.2f} MB" for kind, count in traffic.launches.items()}
+        facts["in all"] = f"{traffic.launches.total()} x, {traffic.bytes.total() / 1e6:.0f} MB"
+        yield Case(f"{name}, fp16, 1080p", [], facts)

@@ -11,8 +11,10 @@ from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
 from yolort import Model, build, load_model
 from yolort.core.plan import Plan, read_plan
+from yolort.graph.imported_model import ImportedModel
 from yolort.images import images_in, read_rgb, sample_frame
 from yolort.models.darknet.builtin import BUILTIN, COCO_NAMES
+from yolort.models.importing import import_model
 from yolort.models.pretrained import timm_model
 from yolort.training.start import DEFAULT_BACKBONE
 
@@ -32,9 +34,12 @@ TRAINED = {
 ALSO_SEEDED = {"yolov4-tiny-416": ("yolov4-tiny", 416), "yolov3-mobilenetv4-416": (f"yolov3-{DEFAULT_BACKBONE}", 416)}
 IMPORTED = {
     "yolov8n-640": "models/onnx/yolov8n_640_float.onnx",
+    "yolo11n-640": "models/onnx/yolo11n_640_float.onnx",
+    "yolo26n-640": "models/onnx/yolo26n_640_float.onnx",
     "yolov5n-640": "models/onnx/yolov5n_fp16.onnx",
     "yolox-nano-416": "models/onnx/yolox_nano.onnx",
 }
+ULTRALYTICS = "yolov8n-640", "yolo11n-640", "yolo26n-640"
 
 frame = functools.cache(sample_frame)
 
@@ -65,6 +70,10 @@ def _any_model(name: str, data: Path | None) -> Model | Path:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return timm_model(source, COCO_NAMES, (size, size), pretrained=False).eval()
+
+
+def imported(name: str, data: Path | None, size: tuple[int, int] | None = None) -> ImportedModel:
+    return import_model(_any_model(name, data), None, None, size, None)
 
 
 def cpu_plan(name: str, data: Path | None, folder: Path) -> Plan:

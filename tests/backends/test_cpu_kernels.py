@@ -169,7 +169,7 @@ def test_heads_that_share_a_tensor():
 @grids
 def test_channel_shuffle(grid):
     net = Net(*grid)
-    assert "gather" in check(net, *through_the_arena(net, net.shuffle(net.max_pool(net.features(18), 1, 1), 2)))
+    assert "select" in check(net, *through_the_arena(net, net.shuffle(net.max_pool(net.features(18), 1, 1), 2)))
 
 
 @grids

@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
+import itertools
 import weakref
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -17,19 +17,21 @@ from support.models import assert_same_boxes
 from support.modules import own_model
 from support.native import Guarded
 from support.processes import in_a_fork
+from support.small_networks import every_operation, relative_error
 
 import yolort
 from benchmarks.seeded import seeded_model
-from yolort import Detector, Frame
+from yolort import _C, Detector, Frame
 from yolort.backends.cuda import CudaBackend
 from yolort.backends.cuda_graph import engine as pipeline
 from yolort.backends.cuda_graph.stream import CudaStream
-from yolort.backends.cudnn import CudnnNetwork
+from yolort.backends.cudnn import LoweredNetwork
 from yolort.backends.table import open_engine
-from yolort.compiler.expectation import expect
+from yolort.compiler.expectation import builtin_cases, expect
 from yolort.compiler.verify import verify_engine
 from yolort.core import frame as frames_module
 from yolort.core.frame import as_frame
+from yolort.core.network.operations import Activation
 from yolort.core.plan import PlanInfo
 from yolort.images import builtin_images, read_rgb
 from yolort.models.reference import torch_reference
@@ -120,37 +122,58 @@ MODELS = {
 def test_the_network_verifies(name, precision, tmp_path):
     model = MODELS[name](tmp_path)
     plan = cuda_plan(model, precision, batch=2)
-    expectations = [expect(torch_reference(model), model.spec, picture) for picture in PICTURES]
-    report = verify_engine(open_engine(plan), plan.info, PICTURES, expectations)
+    expected = {case: expect(torch_reference(model), model.spec, case) for case in builtin_cases(0)}
+    report = verify_engine(open_engine(plan), plan.info, expected)
     assert report["agreeing"] > 20
     assert (report["outputs"]["class"]["error"] > 5e-5) == (precision != "fp32")  # TF32 would be above it
 
 
-def test_yolov3_needs_no_launch_for_bias_activation_or_residual():
-    model = seeded_model("yolov3", classes=1, size=32)
-    program = CudnnNetwork(cuda_plan(model), Guarded("cuda")).program
-    assert Counter(node.kind for node in program.nodes) == {"Fused": 75, "Resize": 2, "Concat": 2}
-    assert sum(bool(node.inputs[3]) for node in program.nodes if node.kind == "Fused") == 23
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 2e-2)])
+def test_each_operation_of_a_network(precision, error, model):
+    net = every_operation(16, 24)
+    device = Guarded("cuda")
+    info = replace(cuda_plan(model, precision).info, spec=replace(model.spec, size=net.size))
+    images = torch.zeros(2, _C.INTERLEAVED_CHANNELS, 16, 24, dtype=torch.float16 if info.is_half else torch.float32)
+    images[1, :3] = torch.from_numpy(net.image)
+    images = images.to(device.torch_device, memory_format=torch.channels_last)
+    for head, wanted in zip(LoweredNetwork(net.network, info, device).run(images, device), net.wanted, strict=True):
+        assert relative_error(head[1].permute(1, 2, 0).cpu().numpy(), wanted) < error
 
 
-@pytest.mark.parametrize("channels", [16, 19])
+ACTIVATIONS = {
+    "linear": lambda x: x,
+    "leaky": lambda x: x.where(x > 0, x / 10),
+    "logistic": torch.sigmoid,
+    "relu6": lambda x: x.clamp(0, 6),
+    "swish": torch.nn.functional.silu,
+    "mish": torch.nn.functional.mish,
+    "hard_sigmoid": lambda x: (x / 10 + 0.5).clamp(0, 1),
+    "hard_swish": torch.nn.functional.hardswish,
+}
+
+
+@pytest.mark.parametrize(("channels", "first"), [(16, 8), (19, 3)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_the_epilogue(channels, dtype):
+def test_the_epilogue(channels, first, dtype):
+    """It writes in place, into a part of a wider tensor, and a part of its result into a narrower one."""
     target = Guarded("cuda")
-    functions = [lambda x: x, lambda x: x.where(x > 0, x / 10), torch.sigmoid, lambda x: x.clamp(0, 6)]
-    functions += [torch.nn.functional.silu, torch.nn.functional.mish]
     torch.manual_seed(0)
     x, residual = (
         torch.randn(2, channels, 5, 7).mul(30).to(target.torch_device, dtype, memory_format=torch.channels_last)
         for _ in "ab"
     )
     bias = torch.randn(channels).to(target.torch_device)
-    for before, function in enumerate(functions):
-        values, after = target.empty(x.shape, dtype, channels_last=True).copy_(x), (before + 1) % 6
+    for before, after in itertools.pairwise([*ACTIVATIONS, "linear"]):
+        values = target.empty(x.shape, dtype, channels_last=True).copy_(x)
+        wide = target.empty((2, 40, 5, 7), dtype, channels_last=True).fill_(7)
+        narrow = target.empty((2, 8, 5, 7), dtype, channels_last=True)
+        outputs = [(values, 0), (wide[:, first : first + channels], 0), (narrow, first)]
         with target.kernels() as kernels:
-            kernels.epilogue(values, bias, (before, 0.1), residual, (after, 0.1))
-        wanted = functions[after](function(x.float() + bias[:, None, None]) + residual).to(dtype)
+            kernels.epilogue(values, bias, Activation(before, 0.1), residual, Activation(after, 0.1), outputs)
+        wanted = ACTIVATIONS[after](ACTIVATIONS[before](x.float() + bias[:, None, None]) + residual).to(dtype)
         torch.testing.assert_close(values, wanted, atol=1e-4, rtol=1e-5 if dtype == torch.float32 else 2e-3)
+        assert torch.equal(wide, torch.nn.functional.pad(values, (0, 0, 0, 0, first, 40 - first - channels), value=7))
+        assert torch.equal(narrow, values[:, first : first + 8])
 
 
 def test_an_operator_that_it_lacks_is_named(model):

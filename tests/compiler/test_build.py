@@ -21,7 +21,7 @@ from yolort.core.devices import why_no_gpu
 from yolort.core.plan import Plan, read_plan
 from yolort.core.spec import Spec
 from yolort.images import builtin_images
-from yolort.models import source
+from yolort.models import importing
 
 
 @pytest.fixture
@@ -118,14 +118,14 @@ def plant_in_preprocess(patch):
 
 
 def plant_in_network(patch):
-    real = source.to_onnx
+    real = importing.to_onnx
 
     def with_another_slope(model):
         graph = real(model)
         next(node for node in graph.graph.node if node.op_type == "LeakyRelu").attribute[0].f = 0.01
         return graph
 
-    patch.setattr(source, "to_onnx", with_another_slope)
+    patch.setattr(importing, "to_onnx", with_another_slope)
 
 
 def plant_in_decode(patch):

@@ -12,8 +12,7 @@ from yolort import YolortError, ops
 from yolort.compiler.accuracy_check import AccuracyCheck
 from yolort.core.installation import is_installed
 from yolort.core.plan import read_plan
-from yolort.graph.in_torch.program import Program
-from yolort.graph.lowering import read_graph
+from yolort.graph.in_torch.interpreter import TorchInterpreter
 from yolort.graph.quantiser import Quantiser, Scheme
 from yolort.images import builtin_images
 from yolort.models.to_onnx import to_onnx
@@ -44,7 +43,7 @@ def test_the_graph_is_valid_and_close_to_the_model(scheme, tiny_files):
     quantiser = Quantiser(to_onnx(model), scheme)
     quantiser.calibrate([images])
     onnx.checker.check_model(graph := quantiser.quantised(quantiser.layers), full_check=True)
-    for found, wanted in zip(Program(read_graph(graph), "cpu").run(images), model(images), strict=True):
+    for found, wanted in zip(TorchInterpreter(graph, "cpu").run(images), model(images), strict=True):
         assert 1e-4 < (found - wanted).norm() / wanted.norm() < 0.05
 
 

@@ -1,11 +1,12 @@
 """Verification on trained models: faults that cost accuracy are refused, and rounding is not.
 
-The cpu backend computes in fp32 and, where the processor has it, bf16. `TorchEngine` runs the typed graph that the GPU
-backends get, so that fp16 and bf16 are tried on any machine.
+The cpu backend computes in fp32 and, where the processor has it, bf16. `torch_network` runs the typed graph that the
+GPU backends get, so that fp16 and bf16 are tried on any machine. The "summing" engine also keeps its sums in fp16.
 """
 
 import copy
 import functools
+import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -14,68 +15,72 @@ import numpy as np
 import pytest
 import torch
 from onnx import numpy_helper
-from yolort.graph.in_torch.program import Program
 
 import yolort
-from yolort.backends import host_engine as cpu
+from yolort.backends.host_engine import HostEngine
 from yolort.backends.table import open_engine
 from yolort.common.errors import VerificationError
-from yolort.compiler.expectation import Expectation, expect
+from yolort.compiler.expectation import Expectation, builtin_cases, expect
 from yolort.compiler.verify import verify_engine
-from yolort.core import reference
-from yolort.core.interfaces import Trace
+from yolort.core.interfaces import BoundNetwork, HostNetwork
 from yolort.core.plan import Plan, PlanInfo
-from yolort.graph.lowering import read_graph
-from yolort.graph.passes import with_precision
-from yolort.images import builtin_images
+from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.in_torch.operators import OPERATORS
+from yolort.graph.in_torch.windows import convolve
+from yolort.graph.precision import with_precision
 from yolort.models.reference import torch_reference
 from yolort.models.to_onnx import to_onnx
 
-PICTURES = builtin_images()
+pytestmark = pytest.mark.slow
 MODELS = {
     "yolo-fastest-xl": "yolo-fastest/yolo-fastest-1.1-xl",
     "yolo-fastest": "yolo-fastest/yolo-fastest-1.1",
     "yolo-lite": "yolo-lite/*",
 }
-ENGINES = ["cpu fp32", "cpu bf16", "torch fp16", "torch bf16"]
+ENGINES = ["cpu fp32", "cpu bf16", "torch fp16", "torch bf16", "summing fp16"]
 
 
-class TorchEngine:
-    executor = "torch"
+def summing_in_fp16(attributes, x, weight, bias):
+    """As a tensor core that rounds its running sum after each 16 products: here, 16 channels at one tap."""
+    if attributes.get("group", 1) > 1:
+        return convolve(attributes, x, weight, bias)
+    total = torch.zeros(()).half()
+    for row, column, first in itertools.product(*map(range, weight.shape[2:]), range(0, weight.shape[1], 16)):
+        part = torch.zeros_like(weight[:, first : first + 16]).float()
+        part[:, :, row, column] = weight[:, first : first + 16, row, column]
+        total = (total + convolve(attributes, x[:, first : first + 16].float(), part)).half()
+    return total + bias[:, None, None]
 
-    def __init__(self, graph, spec, precision):
-        self.precision, self._spec, self._program = (
-            precision,
-            spec,
-            Program(read_graph(with_precision(graph, precision))),
-        )
 
-    def trace(self, frames, settings):
-        traces = []
-        for frame in frames:
-            image, geometry = reference.preprocess(frame, self._spec.size, self._spec.resize)
-            images = torch.from_numpy(image)[None].to(torch.float16 if self.precision == "fp16" else torch.float32)
-            heads = [head.float().contiguous().numpy() for head in self._program.run(images)]
-            postprocess = cpu.HostPostprocess(heads, geometry[None], self._spec)
-            traces.append(Trace(image, [head[0] for head in heads], postprocess(settings), postprocess.decoded()))
-        return traces
+def torch_network(graph, info, operators):
+    interpreter = TorchInterpreter(with_precision(graph, info.precision))
+    images = np.empty((1, 3, *info.spec.size[::-1]), np.float32)
+    heads = [np.empty((1, *shape), np.float32) for shape in info.head_shapes]
+
+    def run():
+        typed = torch.from_numpy(images).to(torch.float16 if info.is_half else torch.float32)
+        for head, found in zip(heads, interpreter.run(typed, operators), strict=True):
+            head[:] = found.float().numpy()
+
+    return HostNetwork("torch", info.precision, [lambda size: BoundNetwork(images, heads, run)])
 
 
 @functools.cache
-def trained(data, name, size=None):
+def trained(data, name, size=None, narrow_sums=False):
     cfg, weights = (next((data / "models").glob(MODELS[name] + suffix)) for suffix in (".cfg", ".weights"))
     model = yolort.load_model(cfg, weights, size=size)
-    return model, to_onnx(model), [expect(torch_reference(model), model.spec, picture) for picture in PICTURES]
+    expected = {case: expect(torch_reference(model), model.spec, case, 0, narrow_sums) for case in builtin_cases(0)}
+    return model, to_onnx(model), expected
 
 
 def verified(model, graph, expectations, engine, engine_spec=None):
     kind, precision = engine.split()
-    description = PlanInfo(model.spec, "cpu", precision, 1, 1000, model.head_shapes())
-    spec = engine_spec or model.spec
-    if kind == "torch":
-        return verify_engine(TorchEngine(graph, spec, precision), description, PICTURES, expectations)
-    plan = Plan(Path("e.plan"), replace(description, spec=spec), graph.SerializeToString())
-    return verify_engine(open_engine(plan, threads=1), description, PICTURES, expectations)
+    info = PlanInfo(model.spec, "cpu", precision, 1, 1000, model.head_shapes())
+    plan = Plan(Path("e.plan"), replace(info, spec=engine_spec or model.spec), graph.SerializeToString())
+    if kind == "cpu":
+        return verify_engine(open_engine(plan, threads=1), info, expectations)
+    operators = OPERATORS | {"Conv": summing_in_fp16} if kind == "summing" else OPERATORS
+    return verify_engine(HostEngine(plan, torch_network(graph, info, operators)), info, expectations)
 
 
 def with_heads_changed(graph, spec, change):
@@ -116,7 +121,7 @@ FAULTS = {
 @pytest.mark.parametrize("size", [None, "160x128", "448x256"])
 @pytest.mark.parametrize("name", MODELS)
 def test_an_honest_engine_passes(name, size, engine, data):
-    model, graph, expectations = trained(data, name, size)
+    model, graph, expectations = trained(data, name, size, "summing" in engine)
     assert verified(model, graph, expectations, engine)["agreeing"] >= 135
 
 
@@ -124,7 +129,8 @@ def test_an_honest_engine_passes(name, size, engine, data):
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", MODELS)
 def test_a_fault_in_the_graph_is_refused(name, fault, engine, data):
-    (model, graph, expectations), (change, named) = trained(data, name), FAULTS[fault]
+    model, graph, expectations = trained(data, name, None, "summing" in engine)
+    change, named = FAULTS[fault]
     with pytest.raises(VerificationError, match=f"first at network: .*{named}"):
         verified(model, with_heads_changed(graph, model.spec, change), expectations, engine)
 
@@ -132,7 +138,7 @@ def test_a_fault_in_the_graph_is_refused(name, fault, engine, data):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", MODELS)
 def test_one_wrong_anchor_is_refused_even_if_no_picture_uses_it(name, engine, data):
-    model, graph, expectations = trained(data, name)
+    model, graph, expectations = trained(data, name, None, "summing" in engine)
     *others, last = model.spec.heads
     (width, height), *rest = last.anchors
     wrong = replace(model.spec, heads=[*others, replace(last, anchors=[(1.05 * width, height), *rest])])
@@ -144,7 +150,9 @@ def test_one_wrong_anchor_is_refused_even_if_no_picture_uses_it(name, engine, da
 @pytest.mark.parametrize("name", MODELS)
 def test_the_record_alone_has_the_same_teeth(name, engine, data):
     model, graph, expectations = trained(data, name)
-    recorded = [Expectation.from_json(json.loads(json.dumps(one.to_json()))) for one in expectations]
+    recorded = {
+        case: Expectation.from_json(json.loads(json.dumps(one.to_json()))) for case, one in expectations.items()
+    }
     assert "outputs" in verified(model, graph, recorded, engine)
     for change, named in FAULTS.values():
         with pytest.raises(VerificationError, match=named):

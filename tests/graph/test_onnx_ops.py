@@ -14,9 +14,8 @@ from torch.utils._pytree import tree_leaves
 from benchmarks.torch_peers import import_onnxruntime
 from yolort.common.errors import YolortError
 from yolort.core.installation import is_installed
+from yolort.graph.in_torch.interpreter import TorchInterpreter
 from yolort.graph.in_torch.operators import OPERATORS, TORCH_TYPES
-from yolort.graph.in_torch.program import Program
-from yolort.graph.lowering import read_graph
 from yolort.graph.support import ATTRIBUTES, TYPES, check_supported
 
 RANDOM = np.random.default_rng(0)
@@ -228,10 +227,10 @@ def check(model, x, wanted=None):
     check_supported(model, "this test")
     wanted = wanted or ReferenceEvaluator(model).run(None, {"x": x})
     found, nodes = (
-        Program(read_graph(model)).run(torch.from_numpy(x)),
+        TorchInterpreter(model).run(torch.from_numpy(x)),
         [helper.printable_node(n) for n in model.graph.node],
     )
-    program, stand_in = Program(read_graph(model), "meta"), torch.from_numpy(x).to("meta")
+    program, stand_in = TorchInterpreter(model, "meta"), torch.from_numpy(x).to("meta")
     with NoCopies():
         captured = program.run(stand_in)
     for tensor, ghost, array in zip(found, captured, wanted, strict=True):

@@ -10,13 +10,14 @@ from support.native import Emulated
 
 import yolort
 from benchmarks import __main__ as command
-from benchmarks import gpu_check, torch_peers, workloads
+from benchmarks import gpu_check, torch_peers, traffic, workloads
 from benchmarks.compare import box_fault, compare
 from benchmarks.kernels import DevicePostprocess
 from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
 from yolort import ops
 from yolort.core.devices import why_no_gpu
+from yolort.models.importing import import_model
 
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10.0]]), np.array([0.9, 0.8]), np.array([0, 1])
 
@@ -77,11 +78,15 @@ def test_the_timed_launches_give_the_references_boxes(tiny_files):
 
 
 def test_the_gpu_check_goes_on_after_a_failure(tmp_path):
-    steps = [gpu_check.Step("a", "exit 3", 60), gpu_check.Step("b", "sleep 60", 1), gpu_check.Step("c", "echo hi", 60)]
+    steps = [
+        gpu_check.Check("a", "exit 3", 60),
+        gpu_check.Check("b", "sleep 60", 1),
+        gpu_check.Check("c", "echo hi", 60),
+    ]
     assert not gpu_check.check([[step] for step in steps], tmp_path)
     rows = [line.split(" | ") for line in (tmp_path / "gpu-check.md").read_text().splitlines()[4:]]
     assert [row[1] for row in rows] == ["FAILED with status 3", "FAILED: stopped after 1 s", "passed"]
-    assert sum(max(step.seconds for step in stage) for stage in gpu_check.stages(tmp_path)) < 8 * 60
+    assert sum(max(step.seconds for step in stage) for stage in gpu_check.stages(tmp_path)) < 10 * 60
 
 
 def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
@@ -90,3 +95,26 @@ def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
     assert command.main([*arguments, str(tmp_path)]) == 0
     text = (tmp_path / "cpu.md").read_text()
     assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 16 |"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "most"), [("yolov8n-640", 140), ("yolo26n-640", 225)])
+def test_launches_of_one_frame_on_the_cuda_backend(name, most, data):
+    launches = traffic.traffic_of(workloads.imported(name, data, (64, 64))).launches
+    assert launches.total() <= most
+    assert launches["convolution"] == launches["epilogue"] > 50
+
+
+def test_yolov3_needs_no_launch_for_bias_activation_residual_or_concatenation():
+    launches = traffic.traffic_of(
+        import_model(seeded_model("yolov3", classes=1, size=64), None, None, None, None)
+    ).launches
+    assert (launches["convolution"], launches["epilogue"], launches["copy"], launches.total()) == (75, 75, 2, 155)
+
+
+@pytest.mark.slow
+def test_an_export_is_timed_at_the_frames_shape(data, tmp_path):
+    arguments = "exports --models yolo26n-640 --device cpu --seconds 0.01 --out".split()
+    assert command.main([*arguments, str(tmp_path)]) == 0
+    text = (tmp_path / "cpu.md").read_text()
+    assert all(row in text for row in ("| yolort, fp32, the whole call |", "| OpenVINO, fp32, the network alone |"))

@@ -49,12 +49,12 @@ class PackedNetwork:
         self._network = for_kernels(network)
         shapes = self._network.shapes(sizes[0])
         channels = {tensor: shape.channels for tensor, shape in shapes.items()}
-        steps, self._buffers, self.heads = schedule(fused(self._network, sizes), channels, _C.CHANNEL_BLOCK)
+        self.steps, self._buffers, self.heads = schedule(fused(self._network, sizes), channels, _C.CHANNEL_BLOCK)
         self.outputs = sorted(view.buffer for view in tensors_of(self.heads))
         storages = {0: "image"} | dict.fromkeys(self.outputs, "output")
         buffers = [(storages.get(number, "arena"), channels[tensor]) for number, tensor in enumerate(self._buffers)]
         grids = [shapes[tensor][1:] for tensor in self._buffers]
-        self.kernels = _C.Network(steps, buffers, grids, instructions, precision != "fp32", threads)
+        self.kernels = _C.Network(self.steps, buffers, grids, instructions, precision != "fp32", threads)
         self.plan = functools.lru_cache(_PLANS_KEPT)(
             functools.partial(_plan, self._network, self._buffers, self.kernels)
         )
