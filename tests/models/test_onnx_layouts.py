@@ -9,7 +9,6 @@ import torch
 from models import onnx_files as files
 from models.onnx_files import HEIGHT, NAMES, ULTRALYTICS, WIDTH, Net, saved
 from PIL import Image
-from yolort.graph.in_torch.program import Program
 
 import yolort
 from benchmarks.torch_peers import import_onnxruntime
@@ -18,8 +17,8 @@ from yolort.core.installation import is_installed
 from yolort.core.plan import read_plan
 from yolort.core.settings import Settings
 from yolort.export.triton import triton_config
-from yolort.graph.lowering import read_graph
-from yolort.graph.passes import tail_of, with_precision
+from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.precision import tail_of, with_precision
 from yolort.graph.quantiser import Quantiser, Scheme
 from yolort.graph.support import check_supported
 from yolort.images import builtin_images
@@ -104,7 +103,7 @@ def in_onnx_runtime(model, image):
 
 def decoded(source, images):
     """Every box and score of each image, from the graph that the compiler is given, run as one batch."""
-    heads = Program(read_graph(source.graph)).run(torch.from_numpy(images))
+    heads = TorchInterpreter(source.graph, torch.device("cpu")).run(torch.from_numpy(images))
     return [
         reference.decode([head[i].numpy() for head in heads], source.spec, Settings(0.0)) for i in range(len(images))
     ]
@@ -116,7 +115,7 @@ def test_a_layout_gives_the_files_own_boxes(name, tmp_path):
     source = import_onnx(saved(model := make(), tmp_path))
     spec = source.spec
     assert (spec.size, spec.heads[0].kind) == ((WIDTH, HEIGHT), kind)
-    assert (spec.resize, spec.preprocessing, spec.postprocessing) == FAMILIES[family]
+    assert (spec.resize, spec.preprocessing, spec.postprocessing) == FAMILIES[family][:3]
     onnx.checker.check_model(source.graph, full_check=True)
     check_supported(source.graph, "this test")
     assert not {"BatchNormalization", "Cast", "Identity", "Shape", "Tanh"} & {
