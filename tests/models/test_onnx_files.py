@@ -61,7 +61,7 @@ def make_dynamic(graph):
         (lambda: edited(files.v8(), first_reads("FusedConv")), "FusedConv, which is not a standard"),
         (lambda: edited(files.v8(), first_reads("QuantizeLinear", 1.0)), "already quantised.*--precision int8"),
         (lambda: edited(files.v8(), lambda g: g.input.add(name="sizes")), r"2 inputs \(images, sizes\)"),
-        (lambda: edited(files.v8(), lambda g: setattr(sides(g)[1], "dim_value", 1)), r"\[batch, 3, height, width\]"),
+        (lambda: edited(files.v8(), lambda g: setattr(sides(g)[1], "dim_value", 4)), "has 4 channels"),
         (lambda: edited(files.v8(), lambda g: setattr(sides(g)[2], "dim_value", 10**6)), "over the limit"),
         (lambda: edited(files.v8(), lambda g: g.node.pop(3)), "damaged"),
         (lambda: edited(files.v8(), lambda g: g.initializer[0].dims.append(10**9)), "damaged"),
@@ -127,8 +127,9 @@ def test_a_half_precision_file_with_its_nodes_out_of_order(tmp_path):
 def test_the_size_is_the_graphs_then_the_options_then_the_metadatas(tmp_path):
     stale = saved(files.v8(ULTRALYTICS | {"imgsz": "[640, 640]"}), tmp_path)
     assert import_onnx(stale).spec.size == (96, 64)
-    with pytest.raises(YolortError, match="exported for 96x64 only"):
-        import_onnx(stale, size=128)
+    assert import_onnx(stale, size=128).head_shapes == [(67, 16, 16), (67, 8, 8)]
+    with pytest.raises(YolortError, match="depends on the size that it was exported for, 96x64"):
+        import_onnx(saved(files.v8(offset=0.0), tmp_path), size=128)
     assert import_onnx(saved(edited(files.v8(), make_dynamic), tmp_path)).spec.size == (96, 64)
     dynamic = saved(edited(files.darknet_without_boxes(), make_dynamic), tmp_path)
     assert import_onnx(dynamic, size="64x32").head_shapes == [(24, 4, 8), (24, 2, 4)]
@@ -169,6 +170,7 @@ def test_commands_that_cannot_take_the_file_say_what_to_do(cli, tiny_files, tmp_
         assert remedy in " ".join(outcome.err.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind", "white"),
     [
@@ -183,6 +185,7 @@ def test_published_files_are_recognised(name, kind, white, data):
     assert (spec.heads[0].kind, spec.preprocessing.white, spec.postprocessing.nms) == (kind, white, "26" not in name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolox_nano", "yolov8n_320_int8"])
 def test_a_published_file_finds_the_astronaut(name, data, tmp_path):
     yolort.build(plan := tmp_path / "e.plan", data / "models/onnx" / f"{name}.onnx", backend="cpu")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from models import onnx_files as files
@@ -19,7 +20,7 @@ from yolort.core.settings import Settings
 from yolort.export.triton import triton_config
 from yolort.graph.in_torch.interpreter import TorchInterpreter
 from yolort.graph.precision import tail_of, with_precision
-from yolort.graph.quantiser import Quantiser, Scheme
+from yolort.graph.quantiser import QuantisationConfig, Quantiser
 from yolort.graph.support import check_supported
 from yolort.images import builtin_images
 from yolort.models.onnx.families import FAMILIES
@@ -103,7 +104,7 @@ def in_onnx_runtime(model, image):
 
 def decoded(source, images):
     """Every box and score of each image, from the graph that the compiler is given, run as one batch."""
-    heads = TorchInterpreter(source.graph, torch.device("cpu")).run(torch.from_numpy(images))
+    heads = TorchInterpreter(source.graph).run(torch.from_numpy(images))
     return [
         reference.decode([head[i].numpy() for head in heads], source.spec, Settings(0.0)) for i in range(len(images))
     ]
@@ -131,9 +132,9 @@ def test_a_layout_gives_the_files_own_boxes(name, tmp_path):
 
 
 def test_a_focus_stem_becomes_one_convolution(tmp_path):
-    graph = read_graph(import_onnx(saved(files.yolox(), tmp_path)).graph)
-    (stem,) = graph.readers("images")
-    assert (stem.kind, stem.attributes["strides"], graph.constants[stem.inputs[1]].shape) == (
+    graph = ir.from_proto(import_onnx(saved(files.yolox(), tmp_path)).graph).graph
+    (stem,) = graph.inputs[0].consumers()
+    assert (stem.op_type, list(stem.attributes["strides"].value), stem.inputs[1].shape) == (
         "Conv",
         [2, 2],
         (8, 3, 6, 6),
@@ -196,14 +197,13 @@ def test_tensorrt_for_rtx_builds_attention_and_a_kept_tail(name, tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_kept_tail_stays_in_fp32(precision, tmp_path):
     graph = import_onnx(saved(files.v8(offset=0.0), tmp_path)).graph
-    typed = onnx.shape_inference.infer_shapes(with_precision(graph, precision)).graph
-    types = {value.name: value.type.tensor_type.elem_type for value in (*typed.value_info, *typed.output)}
+    typed = ir.from_proto(onnx.shape_inference.infer_shapes(with_precision(graph, precision))).graph
     tail = tail_of(typed)
     assert {"Conv", "Softmax", "Sub"} <= {node.op_type for node in tail}
-    assert {types[node.output[0]] for node in tail} == {onnx.TensorProto.FLOAT}
-    body = [node.output[0] for node in typed.node if node.op_type == "Conv" and node not in tail]
-    assert onnx.TensorProto.FLOAT not in {types[name] for name in body}
-    assert len(Quantiser(graph, Scheme(True, 127)).layers) == len(body)
+    assert {node.outputs[0].dtype for node in tail} == {ir.DataType.FLOAT}
+    body = [node.outputs[0].dtype for node in typed if node.op_type == "Conv" and node not in tail]
+    assert set(body) == {ir.DataType.FLOAT16 if precision == "fp16" else ir.DataType.BFLOAT16}
+    assert len(Quantiser(graph, QuantisationConfig(True, 127)).layers) == len(body)
 
 
 def test_openvino_keeps_the_tail_in_fp32(tmp_path):
@@ -220,6 +220,7 @@ def test_openvino_keeps_the_tail_in_fp32(tmp_path):
     np.testing.assert_allclose((inside - 0.08) % 8, 4, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["11", "another grid"])
 def test_int8_and_the_commands_that_take_a_plan(name, cli, tmp_path):
     (folder := tmp_path / "images").mkdir()

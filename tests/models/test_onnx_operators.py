@@ -6,12 +6,12 @@ import torch
 from models.onnx_files import HEIGHT, WIDTH, Net
 
 from benchmarks.torch_peers import import_onnxruntime
-from yolort.graph.in_torch.program import Program
-from yolort.graph.lowering import read_graph
-from yolort.models.onnx.cut import Cut, whole
-from yolort.models.onnx.original import Original
-from yolort.models.onnx.plain import Plain
-from yolort.models.onnx.writing import cut_graph
+from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.reshaping import free_batch
+from yolort.models.onnx.canonical import Canonical
+from yolort.models.onnx.head_extraction import HeadExtraction, whole
+from yolort.models.onnx.reference_interpreter import ReferenceInterpreter
+from yolort.models.onnx.writing import with_heads
 
 RANDOM = np.random.default_rng(0)
 IMAGE = RANDOM.random((3, HEIGHT, WIDTH), np.float32)
@@ -46,12 +46,15 @@ CASES = [
 @pytest.mark.parametrize(("opset", "kind", "inputs", "attributes"), CASES)
 def test_an_operator_runs_and_converts_as_in_onnx_runtime(opset, kind, inputs, attributes):
     net = Net(opset=opset)
-    model = net.model({"y": (name := net.node(kind, net.features[16], *inputs, **attributes))})
+    model = net.model({"y": net.node(kind, net.features[16], *inputs, **attributes)})
     session = import_onnxruntime().InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     (wanted,) = session.run(None, {"images": IMAGE[None]})
-    (original := Original(model, "images", 1)).trace(IMAGE)
-    np.testing.assert_allclose(original.run(["y"], original.batched(IMAGE))["y"], wanted, atol=1e-4)
-    cut = Cut([], [[whole(name, wanted.shape[1])]], 1)
-    graph = cut_graph(Plain(original), cut, (WIDTH, HEIGHT), [wanted.shape[1:]])
-    (found,) = Program(read_graph(graph)).run(torch.from_numpy(np.stack([IMAGE[::-1], IMAGE])))
+    interpreter = ReferenceInterpreter(model, "images", 1)
+    interpreter.trace(IMAGE)
+    np.testing.assert_allclose(interpreter.run(["y"], interpreter.batched(IMAGE))["y"], wanted, atol=1e-4)
+    canonical = Canonical(model, interpreter)
+    free_batch(canonical.graph, {})
+    extraction = HeadExtraction([], [[whole("y", wanted.shape[1])]], 1)
+    graph = with_heads(canonical, extraction, (WIDTH, HEIGHT), [wanted.shape[1:]])
+    (found,) = TorchInterpreter(graph).run(torch.from_numpy(np.stack([IMAGE[::-1], IMAGE])))
     np.testing.assert_allclose(found[1:], wanted, atol=1e-4)
