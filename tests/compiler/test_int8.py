@@ -13,7 +13,7 @@ from yolort.compiler.accuracy_check import AccuracyCheck
 from yolort.core.installation import is_installed
 from yolort.core.plan import read_plan
 from yolort.graph.in_torch.interpreter import TorchInterpreter
-from yolort.graph.quantiser import Quantiser, Scheme
+from yolort.graph.quantiser import QuantisationConfig, Quantiser
 from yolort.images import builtin_images
 from yolort.models.to_onnx import to_onnx
 
@@ -37,7 +37,7 @@ def quantised_layers(plan):
     return [set(node.input[:2]) <= snapped for node in graph.node if node.op_type == "Conv"]
 
 
-@pytest.mark.parametrize("scheme", [Scheme(False, 63), Scheme(True, 127)])
+@pytest.mark.parametrize("scheme", [QuantisationConfig(False, 63), QuantisationConfig(True, 127)])
 def test_the_graph_is_valid_and_close_to_the_model(scheme, tiny_files):
     model, images = yolort.load_model(tiny_files[0]), ops.preprocess(builtin_images(), 64)[0]
     quantiser = Quantiser(to_onnx(model), scheme)

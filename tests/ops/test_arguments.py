@@ -50,7 +50,7 @@ def arguments(op):
     shared = [*described, *(np.stack([row] * 2) for row in Settings().packed(spec))]
     shared += [np.zeros((2, boxes), floats), np.zeros((2, boxes, _C.RECORD_WORDS), ints)]
     results = np.zeros((2, 9, 4), floats), np.zeros((2, 9), floats), np.zeros((2, 9), ints), np.zeros(2, ints)
-    return shared if op == "decode" else [*shared, geometry, *results]
+    return shared if op == "decode" else [*shared, geometry, *results, np.zeros((2, 9), ints)]
 
 
 @pytest.mark.parametrize("how", SPOILERS)
@@ -66,7 +66,7 @@ def test_every_wrong_array_is_refused(op, how):
                 run(*valid[:index], [spoilt] if isinstance(argument, list) else spoilt, *valid[index + 1 :])
 
 
-@pytest.mark.parametrize("field", range(7))
+@pytest.mark.parametrize("field", range(8))
 @pytest.mark.parametrize("value", [0, -1, 2**31 - 1])
 def test_a_wrong_head_description_is_refused_or_harmless(field, value):
     heads, described, *rest = arguments("decode")

@@ -1,11 +1,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from support.cases import REGION, TREE, YOLO, make_spec, random_heads
 
 from yolort import Head, ops
+from yolort.core.postprocess import Boxes, Postprocess, Thresholds
 from yolort.ops import Settings, reference
 
 SPECS = {
@@ -58,6 +60,25 @@ def test_decode_and_nms_equal_the_reference(target, name, settings):
 def test_types_and_layouts(target, name, dtype, layout):
     heads = [head.to(dtype, memory_format=layout) for head in random_heads(SPECS[name], batch=3)]
     assert check(target, heads, SPECS[name], Settings(conf=0.4 if name == "yolo" else 0.7)) > 20
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("name", ["yolox", "distances", "distributions, 80 classes"])
+def test_branches_give_what_the_joined_head_gives(target, name, layout):
+    spec = SPECS[name]
+    settings = Settings(conf=0.03)
+    joined = [head.to(target.torch_device) for head in random_heads(spec)]
+    wanted = ops.nms(ops.decode(joined, spec, settings, device=target))
+    entries = spec.heads[0].branches(spec.classes)
+    parts = [[part.clone(memory_format=layout) for part in head.split(list(entries.values()), 1)] for head in joined]
+    heads = [dict(zip(entries, branches, strict=True)) for branches in parts]
+    found = Boxes.allocate(2, settings.max_det, target)
+    geometry = target.upload(np.float32([[1, 1, 0, 0, math.inf, math.inf]] * 2))
+    postprocess = Postprocess(spec, [head.shape for head in joined], 2, target)
+    with target.kernels() as kernels:
+        postprocess.run(kernels, heads, Thresholds.of(settings, spec, 2, target), geometry, found)
+    assert wanted.counts.min() > 0
+    torch.testing.assert_close([*found, found.indices], [*wanted, wanted.indices])
 
 
 @pytest.mark.parametrize(

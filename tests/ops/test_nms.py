@@ -25,6 +25,10 @@ def run(target, xyxy, scores, settings=ALL, geometry=IDENTITY):
     assert not boxes[count:].any()
     assert not confidence[count:].any()
     assert (class_id[count:] == -1).all()
+    indices = found.indices[0].cpu().long()
+    assert (indices[count:] == -1).all()
+    assert torch.equal(scores[0].cpu()[indices[:count], class_id[:count].long()], confidence[:count])
+    assert geometry is not IDENTITY or torch.equal(xyxy[0].cpu()[indices[:count]].clamp(0), boxes[:count])
     return boxes[:count], confidence[:count], class_id[:count].long()
 
 

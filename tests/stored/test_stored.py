@@ -1,12 +1,17 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support.cases import TREE, TREE_NAMES
-from support.models import assert_same_boxes
+from support.models import assert_same_boxes, matched
+from support.processes import without_modules
 
 import yolort
 from yolort import _C
+from yolort.common import extras
 from yolort.compiler.verify import verify
 from yolort.models.checkpoint import read_checkpoint
 
@@ -30,6 +35,39 @@ def test_a_format_2_plan():
     report = verify(HERE / "format-2.plan")
     assert (report["agreeing"], len(report["outputs"])) == (150, 4)
     assert report["executor"].startswith("yolort" if _C.instruction_sets() else "OpenVINO")
+
+
+def test_a_format_3_plan():
+    assert verify(HERE / "format-3.plan")["agreeing"] > 200
+
+
+SERVE = """
+import json, numpy, yolort
+frame = numpy.frombuffer(sys.stdin.buffer.read(), "uint8").reshape(48, 80, 3)
+with yolort.Detector(sys.argv[1], conf=0.05, max_det=16) as detector:
+    found = detector(frame)
+    print(json.dumps([detector.engine.executor, found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist()]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "executor"),
+    [
+        ("format-2-export", "yolort"),
+        ("format-2-openvino", "OpenVINO"),
+        ("format-2-int8", "OpenVINO"),
+        ("format-3", "yolort"),
+    ],
+)
+def test_an_exports_plan_gives_its_boxes_in_a_serving_install(name, executor):
+    command = [sys.executable, "-c", without_modules(*extras.EXTRAS) + SERVE, HERE / f"{name}.plan"]
+    done = subprocess.run(command, input=FRAME.tobytes(), capture_output=True, cwd=HERE.parents[1])
+    assert done.returncode == 0, done.stderr
+    used, *found = json.loads(done.stdout)
+    wanted = json.loads((HERE / "export-boxes.json").read_text())[name]
+    tolerances = (2, 0.03) if "int8" in name else (0.05, 1e-4)  # processors round int8 differently
+    assert matched(tuple(map(np.array, wanted)), tuple(map(np.array, found)), *tolerances).tolist() == [True] * 8
+    assert used.startswith(executor if _C.instruction_sets() else "OpenVINO")
 
 
 def test_a_format_1_checkpoint(tmp_path):
