@@ -84,5 +84,5 @@ def test_a_graph_that_depends_on_its_size_keeps_it(tmp_path):
 
 
 def test_a_size_that_the_stride_does_not_divide(file):
-    with pytest.raises(YolortError, match="divisible by 16. Use 160x160"):
+    with pytest.raises(YolortError, match=r"divisible by 16\. Use 160x160"):
         import_onnx(file, size=150)

@@ -46,7 +46,8 @@ import json, numpy, yolort
 frame = numpy.frombuffer(sys.stdin.buffer.read(), "uint8").reshape(48, 80, 3)
 with yolort.Detector(sys.argv[1], conf=0.05, max_det=16) as detector:
     found = detector(frame)
-    print(json.dumps([detector.engine.executor, found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist()]))
+    columns = found.xyxy, found.confidence, found.class_id
+    print(json.dumps([detector.engine.executor, *(column.tolist() for column in columns)]))
 """
 
 
