@@ -67,7 +67,7 @@ def test_an_exports_plan_gives_its_boxes_in_a_serving_install(name, executor):
     used, *found = json.loads(done.stdout)
     wanted = json.loads((HERE / "export-boxes.json").read_text())[name]
     tolerances = (2, 0.03) if "int8" in name else (0.05, 1e-4)  # processors round int8 differently
-    assert matched(tuple(map(np.array, wanted)), tuple(map(np.array, found)), *tolerances).tolist() == [True] * 8
+    assert matched(tuple(map(np.array, found)), tuple(map(np.array, wanted)), *tolerances).tolist() == [True] * 8
     assert used.startswith(executor if _C.instruction_sets() else "OpenVINO")
 
 
