@@ -28,7 +28,7 @@ from yolort.models.source import load_source
 MODEL = "yolo-fastest-xl-320"
 SIZE = 3840, 2176  # 4K with a height that the network's stride divides
 CELL = 640, 544  # one photo's place
-SMALLER_CELLS = (480, 362), (320, 272), (160, 136)  # scales of object that no rule of the tiles was chosen on
+SMALLER_CELLS = (426, 362), (295, 241), (174, 145)  # scales of object that no rule of the tiles was chosen on
 MOSAICS = 8
 _MAX_DET = 20_000  # a mosaic holds up to 206 photos
 _SLICES = 320, 400, 640  # from the side of the input to that of the default slice
@@ -41,7 +41,9 @@ def mosaics(
 ) -> list[tuple[Sample, np.ndarray]]:
     """Grids of coco-val's photos, each shrunk if it is larger than its cell, as ground truth and BGR pixels."""
     photos = iter(match_classes(names, open_dataset(workloads.in_data(data, "coco-val")).read("val")).samples)
-    corners = [(x, y) for y in range(0, SIZE[1] - cell[1] + 1, cell[1]) for x in range(0, SIZE[0], cell[0])]
+    corners = [
+        (x, y) for y in range(0, SIZE[1] - cell[1] + 1, cell[1]) for x in range(0, SIZE[0] - cell[0] + 1, cell[0])
+    ]
     made = []
     for _ in range(count):
         canvas, parts = Image.new("RGB", SIZE, "grey"), []

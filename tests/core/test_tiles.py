@@ -1,5 +1,7 @@
 """Tiles, with a stand-in detector that reports the rectangles painted in whatever it is shown."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -101,8 +103,17 @@ def test_a_cut_part_in_a_better_uncut_box_of_its_class_is_dropped(box, confidenc
     assert [10, 10, 300, 250] in found.xyxy.tolist()
 
 
+@pytest.mark.parametrize(("box", "count"), [([40, 10, 64, 30], 1), ([40, 40, 64, 64], 0)])
+def test_a_box_cut_on_two_sides_needs_another_tile_to_find_it(box, count):
+    def detect(frames, _):
+        found = Detections(np.array([box], float), np.array([0.5]), np.array([0]))
+        return [found[:0], found, *[found[:0]] * (len(frames) - 2)]
+
+    assert len(tiled([], detect)) == count
+
+
 def test_merging_compares_each_box_only_with_its_neighbours(monkeypatch):
-    """81 tiles in place of 25 take about three times the comparisons, and not ten times."""
+    """Four times the boxes, on four times the area, take far less than sixteen times the comparisons."""
 
     def detect(frames, _):
         xyxy = np.array([[x, y, x + 4, y + 4] for x in range(14, 50, 8) for y in range(14, 50, 8)], np.float32)
@@ -123,7 +134,7 @@ def test_merging_compares_each_box_only_with_its_neighbours(monkeypatch):
         detect_tiled(detect, as_frame(np.zeros((side, side), np.uint8)), SPEC, Settings(max_det=10**5))
         return sum(counts)
 
-    assert 0 < comparisons(480) < 4 * comparisons(270)
+    assert 0 < comparisons(496) < 8 * comparisons(256)
 
 
 @pytest.mark.parametrize("layout", ["rgb", "nv12", "i420"])
@@ -185,10 +196,10 @@ def test_a_plan_keeps_its_thresholds_by_class_and_a_small_frame_needs_no_tiles(t
     assert ((large.xyxy >= 0) & (large.xyxy <= (300, 200, 300, 200))).all()
 
 
-@pytest.mark.parametrize(("size", "tile", "count"), [((320, 320), (320, 320), 120), ((640, 384), (640, 384), 49)])
-def test_a_tile_has_the_size_of_the_input(size, tile, count):
-    windows = tile_windows((3840, 2160), Spec(size, (), ("ant",)))
-    assert (windows[0], len(windows)) == ((0, 0, *tile), count)
+def test_tiles_start_at_the_size_of_the_input_and_double():
+    windows = tile_windows((3840, 2160), Spec((640, 384), (), ("ant",)))
+    sizes = Counter((right - left, bottom - top) for left, top, right, bottom in windows)
+    assert sizes == {(640, 384): 64, (1280, 768): 16, (2560, 1536): 4}
 
 
 def test_shrinking_a_lot_is_more_than_eight_times():

@@ -11,7 +11,8 @@ from yolort.core.frame import Frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
-OVERLAP = 0.16  # the least share of a tile's side that the next tile covers too
+# The least share of a tile's side that the next tile covers too. Some tile sees any object of up to this size uncut.
+OVERLAP = 0.25
 LARGE_SHRINK = 8  # a frame that is shrunk more than this loses its small objects
 _SAME_OBJECT = 0.5  # the IoU above which two tiles' boxes show one object, in the area that both tiles cover
 _EDGE = 0.02  # a box that ends within this share of a tile's side from the tile's edge is cut by that edge
@@ -27,12 +28,19 @@ def shrinks_a_lot(frame_size: tuple[int, int], spec: Spec) -> bool:
 def tile_windows(frame_size: tuple[int, int], spec: Spec) -> list[tuple[int, int, int, int]]:
     """The left, top, right and bottom of each tile. A frame that fits in one tile has none.
 
-    A tile has the size of the network's input. Any larger tile would be shrunk, and lose the smallest objects.
+    The first tiles have the size of the network's input, since shrinking would lose the smallest objects. Each further
+    level has tiles of twice the size, which show uncut the objects that are too large for the level before.
     """
-    columns = _spans(frame_size[0], spec.size[0])
-    rows = _spans(frame_size[1], spec.size[1])
-    windows = [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
-    return windows if len(windows) > 1 else []
+    width, height = spec.size
+    windows: list[tuple[int, int, int, int]] = []
+    while True:
+        columns = _spans(frame_size[0], width)
+        rows = _spans(frame_size[1], height)
+        if len(columns) == len(rows) == 1:
+            return windows
+        windows += [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
+        width *= 2
+        height *= 2
 
 
 def _spans(length: int, side: int) -> list[tuple[int, int]]:
@@ -91,12 +99,12 @@ class _Merger:
         self._pass = np.repeat(np.arange(len(results)), counts)
         self._windows = np.array(windows, np.float32)
         self._window = self._windows[self._pass]
-        self._margin = _EDGE * np.tile(self._windows[1, 2:], 2)  # the first tile starts at 0, 0
+        self._margin = _EDGE * np.tile(self._window[:, 2:] - self._window[:, :2], 2)
         self._xyxy = np.concatenate([found.xyxy for found in results]) + self._window[:, [0, 1, 0, 1]]
         self._whole = np.zeros_like(self._xyxy)  # for each row of an uncut result, that result's box
 
     def take(self, row: int) -> np.ndarray | None:
-        """The box of the object that `row` shows, or None if it is only a part of an earlier result.
+        """The box of the object that `row` shows, or None if it is only a fragment.
 
         Rows are taken by falling confidence. Other passes' boxes of the same object are no longer free.
         """
@@ -109,18 +117,21 @@ class _Merger:
             rivals = self._rivals(row, box)
         self.free[parts] = False
         in_whole_box = (_area(_intersection(box, self._whole[rivals])) > _INSIDE * _area(box)).any()
-        if in_whole_box and self._is_cut(self._xyxy[parts], self._window[parts]).all():
+        if in_whole_box and self._cut_sides(self._xyxy[parts], self._window[parts], self._margin[parts]).all():
             return None
-        if not self._is_cut(box, _around(self._window[parts])):
+        cut_sides = self._cut_sides(box, _around(self._window[parts]), self._margin[row])
+        if cut_sides > 1:  # several more tiles see this object, and none of them found it
+            return None
+        if not cut_sides:
             self._whole[parts] = box
         rivals = rivals[self._pass[rivals] != self._pass[row]]
         self.free[rivals] &= _iou(box, self._xyxy[rivals]) <= self._settings.iou  # NMS between the passes
         return box
 
-    def _is_cut(self, xyxy: np.ndarray, window: np.ndarray) -> np.ndarray:
-        """Whether each box reaches an edge of its window that is not an edge of the frame."""
+    def _cut_sides(self, xyxy: np.ndarray, window: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """How many sides of each box reach an edge of its window. The frame's own edges do not count."""
         gap = (window - xyxy) * _OUTWARDS
-        return ((window != self._windows[0]) & (gap <= self._margin)).any(axis=-1)
+        return ((window != self._windows[0]) & (gap <= margin)).sum(axis=-1)
 
     def _rivals(self, row: int, box: np.ndarray) -> np.ndarray:
         """The rows of `row`'s class near `box`. Only passes that see it are searched, which keeps merging linear."""
