@@ -14,14 +14,12 @@ from yolort.common.errors import YolortError
 from yolort.common.files import read_lines, read_text
 from yolort.data.duplicates import is_darkmark_copy
 from yolort.data.formats.names import Names, names_in, names_near
-from yolort.data.formats.yolo_labels import LabelFiles, label_folders, read_labels
+from yolort.data.formats.yolo_labels import ONE_SPLIT, LabelFiles, label_folders, read_labels
 from yolort.data.paths import Finder, data_files
 from yolort.data.split import Collector, Readers, whole_number
 from yolort.data.split_names import ALL, SplitFolders, role
 from yolort.images import is_image
 
-# The first line of a data.yaml whose splits are only there because other tools require them.
-ONE_SPLIT = "# yolort reads train and val as one split. Delete this line to keep them apart."
 _TEXT_SUFFIXES = (".txt", ".list", ".names", ".labels")
 
 

@@ -28,8 +28,7 @@ from yolort.common.files import (
     write_text,
 )
 from yolort.data.formats.coco import read_categories, read_document
-from yolort.data.formats.darknet import ONE_SPLIT
-from yolort.data.formats.yolo_labels import IMAGE_FOLDERS
+from yolort.data.formats.yolo_labels import IMAGE_FOLDERS, ONE_SPLIT
 from yolort.data.paths import folded
 from yolort.data.split import class_name
 

@@ -9,6 +9,8 @@ from yolort.common.files import files_under, read_lines
 from yolort.data.paths import folded
 from yolort.data.split import Collector, Label, number, whole_number
 
+# The first line of a data.yaml whose splits are only there because other tools require them.
+ONE_SPLIT = "# yolort reads train and val as one split. Delete this line to keep them apart."
 IMAGE_FOLDERS = ("images", "jpegimages", "raw")
 _COLUMNS = "class x y width height"
 _NO_FRACTION = 2  # a box may reach past its image, but not to twice the image's size
