@@ -42,7 +42,7 @@ def to_uint8(samples: np.ndarray, bits: int | None = None, name: str = "a frame"
 
 def _fit(samples: np.ndarray, bits: int) -> bool:
     """Whether `bits` bits hold 99.9% of the samples. The rest may be hot pixels."""
-    return 1000 * np.count_nonzero(samples >= 2**bits) <= samples.size
+    return 1000 * int(np.count_nonzero(samples >= 2**bits)) <= samples.size
 
 
 def to_8_bits(image: Any, bits: int | None, name: str) -> Image.Image:
