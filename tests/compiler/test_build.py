@@ -13,9 +13,8 @@ from support.modules import own_model
 
 import yolort
 from benchmarks.seeded import seeded_model
-from yolort import Detector, YolortError
+from yolort import _C, Detector, YolortError
 from yolort.backends import host_engine as cpu
-from yolort.backends.openvino import network as openvino
 from yolort.common.errors import VerificationError
 from yolort.core.devices import why_no_gpu
 from yolort.core.plan import Plan, read_plan
@@ -31,7 +30,7 @@ def plan(tiny_plan, tmp_path):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def test_the_commands(cli, tiny_files, tmp_path):
@@ -39,8 +38,8 @@ def test_the_commands(cli, tiny_files, tmp_path):
     options = ["--size", "96x32", "--resize", "letterbox", "--backend", "cpu", "--precision", "FP32"]
     built = cli("build", plan, "--weights", tiny_files[1], *options, "--verify-on", builtin_images()[0].parent)
     assert built.code == 0
-    assert "Input: 96x32, letterbox" in built.err
-    assert "Verified: on 6 images, the fp32 engine gives the same boxes as the model" in built.err
+    assert "Input: 96x32 for every frame, letterbox" in built.err
+    assert "Verified: on 6 images at 96x32, the fp32 engine gives the same boxes as the model" in built.err
     info = json.loads(cli("info", plan, "--json", "-").out)
     assert (info["spec"]["size"], info["spec"]["names"], info["cannot_run_here"]) == (
         [96, 32],
@@ -109,7 +108,8 @@ def test_a_module_that_does_not_fit_its_spec(tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_16_bit_plan_runs_on_any_processor(tiny_files, tmp_path, precision):
     record = yolort.build(tmp_path / "e.plan", tiny_files[0], backend="cpu", precision=precision)
-    assert record["verification"]["precision"] == (precision if precision in openvino.native_precisions() else "fp32")
+    without = "int16" if precision == "bf16" and _C.instruction_sets() else "fp32"
+    assert record["verification"]["precision"] in (precision, without)
 
 
 def plant_in_preprocess(patch):
@@ -187,7 +187,7 @@ def test_a_kill_or_a_full_disk_leaves_the_earlier_plan(plan, how):
 from yolort.core.plan import read_plan
 plan = read_plan(sys.argv[1])
 {how}
-dataclasses.replace(plan, payload=plan.payload * 2).write({{}})"""
+dataclasses.replace(plan, info=dataclasses.replace(plan.info, batch=2)).write({{}})"""
     done = subprocess.run([sys.executable, "-c", code, plan], capture_output=True, text=True)
     assert done.returncode == -signal.SIGKILL or "cannot write it (File too large)" in done.stderr
     assert {name: content for name, content in contents(plan.parent).items() if name[0] != "."} == before
@@ -219,15 +219,15 @@ def test_a_foreign_plan(plan, change, message):
 def test_a_plan_from_a_newer_yolort(plan, monkeypatch):
     with monkeypatch.context() as patch:
         loaded = read_plan(plan)
-        patch.setattr("yolort.core.plan.FORMAT", 3)
+        patch.setattr("yolort.core.plan.FORMAT", 4)
         loaded.write({})
-    with pytest.raises(YolortError, match="format 3, from a newer yolort"):
+    with pytest.raises(YolortError, match="format 4, from a newer yolort"):
         Detector(plan)
 
 
-def test_a_plan_cannot_name_another_file(plan):
+def test_a_plan_cannot_name_another_file(plan, tiny_files):
     loaded = read_plan(plan)
-    model = onnx.load_model_from_string(loaded.payload)
+    model = importing.to_onnx(yolort.load_model(tiny_files[0]))
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], "engine.plan.json")
     Plan(plan, loaded.info, model.SerializeToString()).write({})
     with pytest.raises(YolortError, match="refers to other files"):

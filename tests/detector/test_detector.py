@@ -110,7 +110,7 @@ def test_a_result_knows_when_it_was_cut(detector, tiny_files, tmp_path):
 
 def test_the_planes_of_a_10_bit_frame_share_one_depth():
     y, chroma = np.full((4, 4), 200, np.uint16), np.full((2, 2), 512, np.uint16)
-    assert [int(plane[0, 0]) for plane in yolort.Frame.i420(y, chroma, chroma).arrays] == [50, 128, 128]
+    assert [int(plane[0, 0]) for plane in yolort.Frame.i420(y, chroma, chroma, bits=10).arrays] == [50, 128, 128]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 import weakref
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from support.processes import in_a_fork
 import yolort
 from yolort import Detector, YolortError
 from yolort.backends import host_engine as cpu
+from yolort.backends.cpu import CpuBackend
 from yolort.core import threads as hardware
 from yolort.core.plan import read_plan
 from yolort.images import builtin_images
@@ -59,10 +59,12 @@ def test_a_thread_count_that_is_none(threads, tiny_plan):
         Detector(tiny_plan, threads=threads)
 
 
-def test_one_thread_is_what_openvino_gets(tiny_plan):
-    with Detector(replace(read_plan(tiny_plan), program=None), threads=1) as detector:
-        compiled = detector.engine._idle.get()._run.args[0][0].get_compiled_model()
-        assert (compiled.get_property("INFERENCE_NUM_THREADS"), detector.engine.lanes) == (1, 1)
+def test_one_thread_is_what_openvino_gets(tiny_plan, monkeypatch):
+    plan = read_plan(tiny_plan)
+    monkeypatch.setattr("yolort._C.instruction_sets", list)
+    (bind,) = CpuBackend().open_network(plan, 1).lanes
+    compiled = bind(plan.info.spec.size).run.args[0][0].get_compiled_model()
+    assert compiled.get_property("INFERENCE_NUM_THREADS") == 1
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -80,7 +82,8 @@ print(len(tasks() - before), *sorted({"openvino", "onnx", "torch"} & set(sys.mod
 
 @pytest.fixture(params=[[1.0, 2.0], [2.0, 1.0]], ids=["own kernels", "OpenVINO"])
 def each_executor(request, monkeypatch):
-    monkeypatch.setattr("yolort.backends.cpu.milliseconds", lambda networks: request.param)
+    monkeypatch.setattr("yolort.backends.cpu.is_unmeasured", lambda: True)
+    monkeypatch.setattr("yolort.backends.cpu.median_latencies", lambda networks, info: request.param)
 
 
 @pytest.mark.usefixtures("each_executor")
@@ -121,7 +124,7 @@ def test_closing_during_a_batch_call_is_a_yolort_error(tiny_plan, monkeypatch):
 def test_a_long_list_of_files_is_never_all_in_memory(tiny_plan, monkeypatch):
     alive, most = weakref.WeakValueDictionary(), []
 
-    def read(path):
+    def read(path, bits):
         alive[len(most)] = pixels = np.zeros((1080, 1920, 3), np.uint8)
         most.append(len(alive))
         return pixels
