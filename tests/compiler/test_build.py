@@ -36,7 +36,8 @@ def contents(folder):
 def test_the_commands(cli, tiny_files, tmp_path):
     plan = tmp_path / "мой каталог" / "my engine.plan"
     options = ["--size", "96x32", "--resize", "letterbox", "--backend", "cpu", "--precision", "FP32"]
-    built = cli("build", plan, "--weights", tiny_files[1], *options, "--verify-on", builtin_images()[0].parent)
+    photos = shutil.copytree(builtin_images()[0].parent, tmp_path / "photos")
+    built = cli("build", plan, "--weights", tiny_files[1], *options, "--verify-on", photos)
     assert built.code == 0
     assert "Input: 96x32 for every frame, letterbox" in built.err
     assert "Verified: on 6 images at 96x32, the fp32 engine gives the same boxes as the model" in built.err
