@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from benchmarks import ceilings, torch_peers, workloads
 from benchmarks.compare import Bench, Case, Maker, box_fault, compare, value_fault
-from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result
+from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result, opencv
 from yolort import _C, Model, Spec, ops
 from yolort.backends.cuda_graph.buffers import pack
 from yolort.backends.cuda_graph.stream import CudaStream
@@ -59,7 +58,9 @@ def preprocess(bench: Bench) -> Iterator[Case]:
         launch = functools.partial(
             _C.Cpu(1).preprocess, [as_frame(frame).native], spec.preprocessing.fields("stretch"), output, geometry
         )
-        peer: dict[str, Any] = {"cv2.dnn.blobFromImage": (cv2.dnn.blobFromImage, frame, 1 / 255, spec.size, 0, True)}
+        peer: dict[str, Any] = {
+            "cv2.dnn.blobFromImage": (opencv().dnn.blobFromImage, frame, 1 / 255, spec.size, 0, True)
+        }
     else:
         target, table = KernelDevice("cuda"), np.empty((1, _C.FRAME_BYTES), np.uint8)
         pixels, output = target.upload(frame), target.empty((1, 3, height, width), torch.float16)

@@ -2,15 +2,17 @@
 
 import contextlib
 import ctypes
+import functools
+import importlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import cv2
 import numpy as np
 
 from yolort.common.files import read_text
+from yolort.core.installation import is_installed
 from yolort.core.spec import Spec
 from yolort.models.darknet.cfg import parse_cfg, render_cfg
 
@@ -24,6 +26,14 @@ class NotAvailableError(Exception):
     """A contender that cannot run here, and why."""
 
 
+@functools.cache
+def opencv() -> Any:
+    """No extra installs it, since each build of OpenCV overwrites any other."""
+    if not is_installed("cv2"):
+        raise NotAvailableError("OpenCV is not installed")
+    return importlib.import_module("cv2")
+
+
 def _result(centre_size: np.ndarray, scores: np.ndarray, classes: np.ndarray, frame: np.ndarray) -> Result:
     order = np.argsort(-scores, kind="stable")[:MAX_DET]
     centre, size, limit = centre_size[order, :2], centre_size[order, 2:], frame.shape[1::-1] * 2
@@ -35,8 +45,8 @@ class OpenCvDnn:
 
     @staticmethod
     def require() -> None:
-        if not hasattr(cv2.dnn, "readNetFromDarknet"):
-            raise NotAvailableError(f"OpenCV {cv2.__version__} has no Darknet importer")
+        if not hasattr(opencv().dnn, "readNetFromDarknet"):
+            raise NotAvailableError(f"OpenCV {opencv().__version__} has no Darknet importer")
 
     def __init__(self, cfg: Path, weights: Path, spec: Spec) -> None:
         self.require()
@@ -45,16 +55,18 @@ class OpenCvDnn:
         # Left alone, its heads zero the scores below a threshold of their own.
         sections = [s.changed(thresh=0.001, nms_threshold=0) if s.kind in ("yolo", "region") else s for s in sections]
         text = np.frombuffer(render_cfg(sections).encode(), np.uint8)
-        self._net: Any = cv2.dnn.readNetFromDarknet(text, np.fromfile(weights, np.uint8))
+        self._net: Any = opencv().dnn.readNetFromDarknet(text, np.fromfile(weights, np.uint8))
         self._outputs, self._size = self._net.getUnconnectedOutLayersNames(), spec.size
 
     def __call__(self, frame: np.ndarray, conf: float) -> Result:
-        self._net.setInput(cv2.dnn.blobFromImage(frame, 1 / 255, self._size, swapRB=True))
+        self._net.setInput(opencv().dnn.blobFromImage(frame, 1 / 255, self._size, swapRB=True))
         rows = np.concatenate([head[head[:, 4] > conf] for head in self._net.forward(self._outputs)])
         box, classes = np.nonzero(rows[:, 5:] > conf)
         scores, boxes = rows[box, 5 + classes], rows[box, :4].astype(float) * (frame.shape[1::-1] * 2)
         corner_size: Any = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]])
-        kept = np.array(cv2.dnn.NMSBoxesBatched(corner_size, scores.tolist(), classes.tolist(), conf, IOU), np.intp)
+        kept = np.array(
+            opencv().dnn.NMSBoxesBatched(corner_size, scores.tolist(), classes.tolist(), conf, IOU), np.intp
+        )
         return _result(boxes[kept], scores[kept], classes[kept], frame)
 
 
@@ -107,7 +119,7 @@ class Libdarknet:
     def __call__(self, frame: np.ndarray, conf: float) -> Result:
         library, (width, height), classes = self._library, self._spec.size, self._spec.classes
         blob, count, real = (
-            cv2.dnn.blobFromImage(frame, 1 / 255, (width, height), swapRB=True),
+            opencv().dnn.blobFromImage(frame, 1 / 255, (width, height), swapRB=True),
             ctypes.c_int(),
             ctypes.c_float,
         )

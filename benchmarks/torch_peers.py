@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 import onnx
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result
+from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result, opencv
 from benchmarks.workloads import CONF
 from yolort import Model, Spec
 from yolort.backends.cuda_graph.stream import CudaStream
@@ -98,7 +97,7 @@ def around(network: Callable[[np.ndarray], Sequence[np.ndarray]], model: Model) 
     postprocess = TorchPostprocess(model)
 
     def detect(frame: np.ndarray, conf: float) -> Result:
-        heads = network(cv2.resize(frame, model.spec.size))
+        heads = network(opencv().resize(frame, model.spec.size))
         with torch_threads(1):  # or torch's threads and the runtime's would fight over the cores
             return postprocess([torch.from_numpy(head) for head in heads], conf, (frame.shape[1], frame.shape[0]))[0]
 
@@ -118,7 +117,7 @@ def onnx_runtime(graph: onnx.ModelProto) -> Callable[[np.ndarray], Sequence[np.n
     options.add_free_dimension_override_by_name("batch", 1)
     options.add_session_config_entry("session.force_spinning_stop", "1")  # so as not to slow the NMS that follows
     session = runtime.InferenceSession(graph.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return lambda picture: session.run(None, {"images": cv2.dnn.blobFromImage(picture, 1 / 255, swapRB=True)})
+    return lambda picture: session.run(None, {"images": opencv().dnn.blobFromImage(picture, 1 / 255, swapRB=True)})
 
 
 def openvino(graph: onnx.ModelProto, spec: Spec, precision: str) -> Callable[[np.ndarray], Sequence[np.ndarray]]:

@@ -97,11 +97,10 @@ def test_the_callers_autocast_and_inference_mode_leave_no_trace(model):
 
 def test_an_engine_is_freed_without_the_collector(model):
     engine = open_engine(cuda_plan(model))
-    with engine._lane() as lane:
-        slot = weakref.ref(lane._slots[0])
+    slot = weakref.ref(engine._lane()._slots[0])
     gc.disable()
     try:
-        del engine, lane
+        del engine
         assert slot() is None
     finally:
         gc.enable()

@@ -61,7 +61,7 @@ def test_blend_rounds_the_plain_result(share):
 
 
 def test_opencv_agrees():
-    import cv2
+    cv2 = pytest.importorskip("cv2")
 
     rgb = noise(111, 67)
     for scale, offset in MOVES:

@@ -2,7 +2,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -13,6 +12,7 @@ import yolort
 from yolort import Detector, YolortError, ops
 from yolort.images import builtin_images, read_rgb
 
+cv2 = pytest.importorskip("cv2")
 PATH = builtin_images()[1]
 RGB = read_rgb(PATH)
 BGR = RGB[..., ::-1].copy()

@@ -1,5 +1,7 @@
 """Threads, forks and memory: a Detector is not alone on its machine."""
 
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -132,3 +134,24 @@ def test_a_long_list_of_files_is_never_all_in_memory(tiny_plan, monkeypatch):
     monkeypatch.setattr("yolort.images.read_rgb", read)
     assert len(Detector(tiny_plan)(["photo.jpg"] * 100)) == 100
     assert max(most) < 30
+
+
+def test_ctrl_c_anywhere_in_the_engine_loses_no_lane(tiny_plan):
+    frame = np.zeros((9, 9, 3), np.uint8)
+
+    def interrupt(calls, at, stack, event, argument):
+        """Python raises it where a call into C returns."""
+        if event == "c_return" and stack.f_code.co_filename.endswith("engine.py") and next(calls) == at:
+            raise KeyboardInterrupt
+
+    with Detector(tiny_plan) as detector:
+        for at in itertools.count():
+            sys.setprofile(functools.partial(interrupt, itertools.count(), at))
+            try:
+                detector(frame)
+                break
+            except KeyboardInterrupt:
+                assert not any(lane.lock.locked() for lane in detector.engine._lanes)
+            finally:
+                sys.setprofile(None)
+    assert at > 2

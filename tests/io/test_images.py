@@ -6,7 +6,6 @@ import struct
 import zlib
 
 import av
-import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -16,6 +15,7 @@ from yolort.common.errors import YolortError
 from yolort.core.frame import Frame, FrameReader, as_frame
 from yolort.images import builtin_images, holds_image, image_size, images_in, read_rgb, to_rgb
 
+cv2 = pytest.importorskip("cv2")
 pytestmark = pytest.mark.filterwarnings("error")
 
 RGB = np.random.default_rng(0).integers(0, 256, (19, 31, 3), np.uint8)

@@ -4,7 +4,6 @@ import ctypes
 import subprocess
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -18,6 +17,8 @@ from benchmarks.seeded import darknet_files, seeded_model
 from yolort import Detector, ops
 from yolort.images import builtin_images
 from yolort.ops import LossConfig
+
+cv2 = pytest.importorskip("cv2")
 
 
 def compare(peer, cfg, weights, size, folder, picture=None):

@@ -1,4 +1,3 @@
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -7,6 +6,8 @@ from yolort import _C, Frame, ops
 from yolort.core.frame import as_frame
 from yolort.core.preprocessing import Preprocessing
 from yolort.ops import reference
+
+cv2 = pytest.importorskip("cv2")
 
 
 def noise(*shape, seed=0):

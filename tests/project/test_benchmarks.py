@@ -40,6 +40,7 @@ def test_a_contender_that_is_wrong_absent_or_broken_is_not_timed():
 
 
 def test_a_run_writes_its_report(tmp_path, monkeypatch):
+    pytest.importorskip("cv2")
     monkeypatch.setitem(workloads.SEEDED, "yolov3-tiny-416", ("yolov3-tiny", 96))
     arguments = "frames startup --models yolov3-tiny-416 --device cpu --seconds 0.01 --out".split()
     assert command.main([*arguments, str(tmp_path)]) == 0

@@ -141,12 +141,11 @@ class LoweredNetwork:
             inputs = list(map(tensor, launch.inputs))
             # cuDNN's search is repeated at every start, so the batch sizes in between take its heuristics' choice.
             result = _compute(launch, inputs, search=len(images) in (1, self._batch))
-            is_new = not isinstance(operation, ops.Add | ops.Upsample | ops.Reorg | Copy)
-            in_place = next(
-                (view for view, _ in launch.outputs if self._is_whole(view) and view.channels == result.shape[1]), None
-            )
-            if is_new and in_place:
-                buffers[in_place.buffer] = result = _channels_last(result)
+            if not isinstance(operation, ops.Add | ops.Upsample | ops.Reorg | Copy):  # whose results are views
+                for view, _ in launch.outputs:
+                    if self._is_whole(view) and view.channels == result.shape[1]:
+                        buffers[view.buffer] = result = _channels_last(result)
+                        break
             outputs = [(tensor(view), first) for view, first in launch.outputs]
             if isinstance(operation, ops.Convolution | ops.Add | ops.Scale):
                 before, after = _activations(operation)

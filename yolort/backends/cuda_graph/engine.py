@@ -1,10 +1,11 @@
 """From frames to boxes on a GPU: one upload of the controls, one graph, one copy back."""
 
 import contextlib
-import queue
+import itertools
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -125,6 +126,7 @@ class _Lane:
     def __init__(self, stream: CudaStream, network: DeviceNetwork, info: PlanInfo) -> None:
         sizes = {min(2**power, info.batch) for power in range(info.batch.bit_length() + 1)}
         self.stream = stream
+        self.lock = threading.Lock()  # Ctrl-C cannot lose a lock that `with` takes, as it could an item from a queue
         with stream.active():
             self._staging = Staging(stream)
             # The largest first, so that the smaller graphs fit into its memory.
@@ -163,18 +165,15 @@ class GpuEngine:
         self.executor, self.max_det = network.executor, info.max_det
         self.lanes, self.precision, self.batch = len(streams), info.precision, info.batch
         self._streams = streams
-        self._idle: queue.Queue[_Lane] = queue.Queue()
-        for stream in streams:
-            self._idle.put(_Lane(stream, network, info))
+        self._lanes = [_Lane(stream, network, info) for stream in streams]
+        self._turns = itertools.cycle(self._lanes)
         network.warmed()
 
-    @contextlib.contextmanager
-    def _lane(self) -> Iterator[_Lane]:
-        lane = self._idle.get()
-        try:
-            yield lane
-        finally:
-            self._idle.put(lane)
+    def _free_lane(self) -> _Lane | None:
+        return next((lane for lane in self._lanes if not lane.lock.locked()), None)
+
+    def _lane(self) -> _Lane:
+        return self._free_lane() or next(self._turns)
 
     def _batches(self, frames: Sequence[Frame]) -> list[Sequence[Frame]]:
         return [frames[start : start + self.batch] for start in range(0, len(frames), self.batch)]
@@ -184,7 +183,6 @@ class GpuEngine:
     ) -> list[Detections]:
         """Each batch starts on a free lane, if there is one, before the batch ahead of it is waited for."""
         found: list[Detections] = []
-        held: list[_Lane] = []
         running: deque[tuple[_Lane, _Slot, int]] = deque()
         watch = Stopwatch(stages)
 
@@ -195,20 +193,17 @@ class GpuEngine:
             watch.lap("device")
             return lane
 
-        try:
-            for batch in self._batches(frames):
-                try:
-                    # A caller that holds a lane never waits for a second one: two such callers would wait for ever.
-                    held.append(lane := self._idle.get(block=not held))
-                except queue.Empty:
-                    lane = finish_oldest()
-                running.append((lane, lane.start(batch, settings), len(batch)))
-                watch.lap("upload")
-            while running:
-                finish_oldest()
-        finally:
-            for lane in held:
-                self._idle.put(lane)
+        with (first := self._lane()).lock:
+            # Only a lane that is free while the first is held, so no two callers can wait for each other.
+            second = self._free_lane() if len(frames) > self.batch else None
+            with second.lock if second else contextlib.nullcontext():
+                unused = [second, first] if second else [first]
+                for batch in self._batches(frames):
+                    lane = unused.pop() if unused else finish_oldest()
+                    running.append((lane, lane.start(batch, settings), len(batch)))
+                    watch.lap("upload")
+                while running:
+                    finish_oldest()
         return found
 
     def detect_on_device(self, frames: Sequence[Frame], settings: Settings) -> Boxes:
@@ -216,7 +211,7 @@ class GpuEngine:
             raise YolortError("on_device got no frames. Pass at least one.")
         parts = []
         for batch in self._batches(frames):
-            with self._lane() as lane:
+            with (lane := self._lane()).lock:
                 results = lane.start(batch, settings, to_host=False).results.device
                 # The copies are made on the caller's stream, whose memory they are; the lane then waits for them.
                 lane.stream.lead_caller()
@@ -230,7 +225,7 @@ class GpuEngine:
     def trace(self, frames: Sequence[Frame], settings: Settings) -> list[Trace]:
         traces = []
         for batch in self._batches(frames):
-            with self._lane() as lane:
+            with (lane := self._lane()).lock:
                 slot = lane.start(batch, settings)
                 lane.finish()
                 images = _on_host(slot.images[:, :3])
@@ -241,7 +236,7 @@ class GpuEngine:
 
     def time_kernels(self, frame: Frame, settings: Settings) -> dict[str, float]:
         """Milliseconds on the device for each stage of one frame, each replayed as a graph of its own."""
-        with self._lane() as lane:
+        with (lane := self._lane()).lock:
             slot = lane.start([frame], settings)
             heads, times = slot.heads, {}
             with capture_lock, lane.stream.active():
