@@ -1,6 +1,7 @@
 """scikit-build-core's backend, which also brings NVIDIA's compiler to a machine that has a driver and no nvcc."""
 
 import os
+import platform
 from typing import Any
 
 import find_nvcc
@@ -26,17 +27,27 @@ __all__ = [
 ]
 
 WHEELS_CUDA = 13  # NVIDIA's wheels for CUDA 12 have no nvcc
-COMPILER_WHEELS = f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={WHEELS_CUDA}.0.*"
+GLIBC_WITH_RSQRT = [2, 42]
+
+
+def compiler_wheels() -> str:
+    """The oldest release that compiles here, since a driver cannot read the PTX of a newer release than its own.
+
+    Before 13.2, CUDA's declaration of rsqrt clashes with glibc's.
+    """
+    library, version = platform.libc_ver()
+    has_rsqrt = library == "glibc" and [int(part) for part in version.split(".")[:2]] >= GLIBC_WITH_RSQRT
+    return f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={WHEELS_CUDA}.{2 if has_rsqrt else 0}.*"
 
 
 def compiler_requirements(settings: dict[str, Any] | None) -> list[str]:
     if os.environ.get("YOLORT_CUDA") == "wheels":
-        return [COMPILER_WHEELS]
+        return [compiler_wheels()]
     turned_off = (settings or {}).get("cmake.define.YOLORT_CUDA") == "OFF"
     turned_off |= "YOLORT_CUDA=OFF" in os.environ.get("SKBUILD_CMAKE_DEFINE", "")
     if turned_off or (find_nvcc.driver_major() or 0) < WHEELS_CUDA or "nvcc" in find_nvcc.find():
         return []
-    return [COMPILER_WHEELS]
+    return [compiler_wheels()]
 
 
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:

@@ -66,6 +66,15 @@ def _compile_error(nvcc: Path, host_compiler: str) -> str | None:
     return error.rpartition("error")[2].strip(": ")[:200] if done.returncode else None
 
 
+def _diagnosis(name: str, error: str, driver: int | None) -> dict[str, str]:
+    """A new glibc declares functions that CUDA declares too, such as rsqrt and cospi. No other g++ mends that."""
+    if "exception specification is incompatible" not in error:
+        remedy = "install a g++ that this nvcc supports, as with `apt install g++-12`"
+        return {"reason": f"{name} cannot compile with this C++ compiler ({error})", "remedy": remedy}
+    remedy = "update the NVIDIA driver to one for CUDA 13" if driver and driver < 13 else "install nvcc 13.2 or later"
+    return {"reason": f"the headers of {name} clash with this system's newer glibc ({error})", "remedy": remedy}
+
+
 def choose(compilers: list[Path], driver: int | None) -> dict[str, str]:
     """The first of `compilers` that compiles a kernel for this driver, or what is wrong with the best of them."""
     unfit, failed = [], []
@@ -80,8 +89,7 @@ def choose(compilers: list[Path], driver: int | None) -> dict[str, str]:
             for host_compiler in _host_compilers():
                 if not (error := _compile_error(nvcc, host_compiler)):
                     return {"nvcc": str(nvcc), "host_compiler": host_compiler}
-                remedy = "install a g++ that this nvcc supports, as with `apt install g++-12`"
-                failed.append({"reason": f"{name} cannot compile with this C++ compiler ({error})", "remedy": remedy})
+                failed.append(_diagnosis(name, error, driver))
     return [*failed, *unfit, {"reason": "no nvcc was found", "remedy": ""}][0]
 
 

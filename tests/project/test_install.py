@@ -64,8 +64,26 @@ def test_the_compiler_that_a_machine_gets(driver, compilers, outcome, wheels, ba
     monkeypatch.setattr(backend.find_nvcc, "TOOLKITS", tmp_path / "none")
     found = backend.find_nvcc.find()
     assert (found.get("reason") or found["nvcc"].split("/")[-2]) == outcome
-    assert backend.compiler_requirements(None) == ([backend.COMPILER_WHEELS] if wheels else [])
+    assert backend.compiler_requirements(None) == ([backend.compiler_wheels()] if wheels else [])
     assert backend.compiler_requirements({"cmake.define.YOLORT_CUDA": "OFF"}) == []
+
+
+@pytest.mark.parametrize(
+    ("libc", "release"),
+    [(("glibc", "2.9"), "13.0"), (("glibc", "2.41"), "13.0"), (("glibc", "2.42"), "13.2"), (("", ""), "13.0")],
+)
+def test_the_compiler_wheels_suit_the_glibc(libc, release, backend, monkeypatch):
+    monkeypatch.setattr("platform.libc_ver", lambda: libc)
+    assert backend.compiler_wheels().endswith(f"=={release}.*")
+
+
+@pytest.mark.parametrize(("driver", "remedy"), [(13, "nvcc 13.2 or later"), (12, "driver to one for CUDA 13")])
+def test_a_clash_with_glibc_is_not_blamed_on_the_cpp_compiler(driver, remedy, backend, tmp_path):
+    clash = "exception specification is incompatible with that of previous function rsqrt"
+    script = FAKE_NVCC.format(version="12.8", needs="g++-5").replace("unsupported GNU version!", clash)
+    found = backend.find_nvcc.choose([program(tmp_path / "nvcc", script)], driver)
+    assert found["reason"] == f"the headers of nvcc 12.8 clash with this system's newer glibc ({clash})"
+    assert remedy in found["remedy"]
 
 
 def test_the_driver_is_asked_for_its_version(tmp_path):
