@@ -44,6 +44,7 @@ class PlanInfo:
     built: str = ""  # when, and by which yolort
     stride: int = 0  # a frame is padded only to a multiple of this. With 0, it is padded to the spec's size
     nms_indices: bool = False  # the engine has version 2 of the NMS plugin, which also gives "indices"
+    batch_1_profile: bool = False  # the TensorRT engine has a second profile. Formats 1 and 2 do not say
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:

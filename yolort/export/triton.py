@@ -32,7 +32,8 @@ def triton_config(info: PlanInfo) -> str:
     # Triton refuses an engine with an output that is not listed. It sends a client only those that it asks for.
     lines += [_tensor("output", f"head{i}", floats, *shape) for i, shape in enumerate(info.head_shapes)]
     # Of the profiles that it is told of, Triton takes the one that is tuned for the nearest batch size.
-    profiles = ' profile: ["0", "1"]' if info.batch > 1 else ""
+    # It refuses a model that names a profile which the engine lacks.
+    profiles = ' profile: ["0", "1"]' if info.batch_1_profile else ""
     lines += [
         "dynamic_batching { max_queue_delay_microseconds: 500 }",
         f"instance_group {{ kind: KIND_GPU{profiles} }}",

@@ -49,6 +49,7 @@ class _Common(Backend):
         from yolort.graph.precision import with_precision
 
         info = replace(info, built_for=built_for(self.runtime, libraries.library(self.runtime)[0].__version__, gpu))
+        info = replace(info, batch_1_profile=info.batch > 1)
         typed, info = self._with_plugins(with_precision(graph, "fp16" if info.is_half else info.precision), info)
         with torch.cuda.device(gpu.number) if gpu else contextlib.nullcontext():
             engine = build_engine(typed, self.runtime, gpu, info.batch, name := info.as_network_name())
