@@ -1,5 +1,6 @@
 """Real engines from TensorRT for RTX, which builds without a GPU; the plugins; and engines that run, where they can."""
 
+import json
 import os
 import re
 import signal
@@ -18,7 +19,6 @@ from support.loss_plugin import loss_model, plugin_terms
 from support.models import arrays
 from support.modules import own_model
 from support.native import BUILD, built
-from yolort.graph.in_torch.program import Program
 
 import yolort
 from benchmarks.peers import matched
@@ -32,8 +32,8 @@ from yolort.core.driver import Gpu
 from yolort.core.installation import is_installed
 from yolort.core.plan import PlanInfo, read_plan, record_path
 from yolort.export.triton import triton_config
-from yolort.graph import passes
-from yolort.graph.lowering import read_graph
+from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.precision import spelled_out, with_precision
 from yolort.graph.writer import batched, empty_model
 from yolort.images import builtin_images, read_rgb
 from yolort.models.to_onnx import to_onnx
@@ -51,6 +51,7 @@ def rtx_plan(folder, model, **options):
     return read_plan(folder / "e.plan")
 
 
+@pytest.mark.slow
 @needs("tensorrt_rtx")
 @pytest.mark.parametrize(("name", "precision", "batch"), [("yolov2", "fp32", 1), ("yolov3", "fp16", 4)])
 def test_whole_models_build(name, precision, batch, tmp_path):
@@ -68,6 +69,16 @@ def test_whole_models_build(name, precision, batch, tmp_path):
 def test_every_layer_and_a_users_module_build(kind, precision, tmp_path):
     model = own_model() if kind == "module" else seeded_model(every_layer(tmp_path), classes=2)
     assert rtx_plan(tmp_path, model, precision=precision, batch=2).info.spec == model.spec
+
+
+@pytest.mark.slow
+@needs("tensorrt_rtx")
+@pytest.mark.parametrize(
+    ("name", "size"), [("yolo26n_640_float", (320, 192)), ("yolov5n_fp16", (320, 320)), ("yolox_nano", (192, 320))]
+)
+def test_onnx_models_build(name, size, data, tmp_path):
+    info = rtx_plan(tmp_path, data / f"models/onnx/{name}.onnx", size=size, precision="fp16", batch=2).info
+    assert (info.spec.size, info.precision, info.stride) == (size, "fp16", 0)
 
 
 @needs("tensorrt_rtx")
@@ -118,7 +129,7 @@ def test_batch_1_has_a_profile_of_its_own(batch, wanted, tiny_files, tmp_path, m
     monkeypatch.setattr(
         config, "add_optimization_profile", lambda *given: (profiles.append(given[1].get_shape("images")), add(*given))
     )
-    rtx_plan(tmp_path, tiny_files[0], batch=batch)
+    assert rtx_plan(tmp_path, tiny_files[0], batch=batch).info.batch_1_profile == (len(wanted) == 2)
     assert [tuple(shape[0] for shape in profile) for profile in profiles] == wanted
 
 
@@ -127,9 +138,9 @@ def test_an_activation_that_is_spelled_out_is_the_same(kind):
     model, x = empty_model((8, 8)), torch.linspace(-9, 9, 192).view(1, 3, 8, 8)
     model.graph.node.append(onnx.helper.make_node(kind, ["images"], ["head0"]))
     model.graph.output.append(batched("head0", (3, 8, 8)))
-    spelled_out = passes.spelled_out(model)
-    assert kind not in {node.op_type for node in spelled_out.graph.node}
-    torch.testing.assert_close(Program(read_graph(spelled_out)).run(x), Program(read_graph(model)).run(x))
+    parts = spelled_out(model)
+    assert kind not in {node.op_type for node in parts.graph.node}
+    torch.testing.assert_close(TorchInterpreter(parts).run(x), TorchInterpreter(model).run(x))
 
 
 @needs("tensorrt_rtx")
@@ -143,20 +154,44 @@ def test_ctrl_c_inside_a_callback_ends_the_build(tiny_files, monkeypatch):
     assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
+def graph_tensors(values):
+    """Each one's type, by Triton's name for it, and its shape after the batch."""
+    types = {onnx.TensorProto.FLOAT: "FP32", onnx.TensorProto.FLOAT16: "FP16", onnx.TensorProto.INT32: "INT32"}
+    tensors = {value.name: value.type.tensor_type for value in values}
+    return {
+        name: (types[tensor.elem_type], [side.dim_value for side in tensor.shape.dim[1:]])
+        for name, tensor in tensors.items()
+    }
+
+
+def triton_tensors(info, role):
+    lines = re.findall(role + r' { name: "(\w+)" data_type: TYPE_(\w+) dims: (\[.*\])', triton_config(info))
+    return {name: (kind, json.loads(dims)) for name, kind, dims in lines}
+
+
 @pytest.mark.parametrize("with_plugins", [False, True])
-def test_triton_is_told_of_every_tensor_of_the_engine(with_plugins, tiny_files):
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_triton_is_told_of_every_tensor_of_the_engine(with_plugins, precision, tiny_files):
     model = yolort.load_model(tiny_files[0])
-    graph = to_onnx(model)
+    graph = with_precision(to_onnx(model), precision)
     if with_plugins:
         plugins.append_postprocessing(graph, model.spec, 100)
-    config = triton_config(PlanInfo(model.spec, "tensorrt", "fp32", 4, 100, model.head_shapes(), {}, with_plugins))
-    for role, values in ("input", graph.graph.input), ("output", graph.graph.output):
-        wanted = {
-            value.name: str([side.dim_value for side in value.type.tensor_type.shape.dim[1:]]) for value in values
-        }
-        assert dict(re.findall(role + r' { name: "(\w+)" .* dims: (\[.*\])', config)) == wanted
+    info = PlanInfo(model.spec, "tensorrt", precision, 4, 100, model.head_shapes(), {}, with_plugins)
+    info = replace(info, nms_indices=with_plugins)
+    assert triton_tensors(info, "input") == graph_tensors(graph.graph.input)
+    assert triton_tensors(info, "output") == graph_tensors(graph.graph.output)
 
 
+def test_a_stored_engine_with_version_1_of_nms_is_not_asked_for_indices(tiny_files):
+    model = yolort.load_model(tiny_files[0])
+    fields = PlanInfo(model.spec, "tensorrt", "fp32", 4, 100, model.head_shapes(), {}, True).to_json()
+    for name in "stride", "nms_indices", "batch_1_profile":
+        del fields[name]
+    info = PlanInfo.from_json(fields | {"format": 2})
+    assert [*triton_tensors(info, "output")] == ["boxes", "scores", "classes", "counts", "head0", "head1"]
+
+
+@pytest.mark.slow
 def test_the_plugins_cpp_test():
     built("_emulated")
     if "TENSORRT_INCLUDE_DIR-NOTFOUND" in (BUILD / "CMakeCache.txt").read_text():
@@ -189,14 +224,19 @@ def test_the_plugins_register(way):
     environment = (
         {"LD_PRELOAD": str(plugin_library.LIBRARY), "LD_LIBRARY_PATH": str(libraries)} if way == "LD_PRELOAD" else {}
     )
-    names = in_lean(code + "print(*sorted(c.name for c in registry.all_creators if 'Yolort' in c.name))", **environment)
-    assert names == ([] if way == "not at all" else ["YolortDecode", "YolortNms", "YolortRegionLoss"])
+    code += "print(*sorted(f'{c.name}/{c.plugin_version}' for c in registry.all_creators if 'Yolort' in c.name))"
+    creators = ["YolortDecode/1", "YolortNms/1", "YolortNms/2", "YolortRegionLoss/1"]
+    assert in_lean(code, **environment) == ([] if way == "not at all" else creators)
 
 
 @needs("tensorrt_lean")
 @needs_plugins
-def test_the_onnx_nodes_make_plugins_in_tensorrt(tmp_path):
-    """Attributes become fields as TensorRT's parser makes them: int32 and float32 arrays, by the creator's names."""
+@pytest.mark.parametrize(("stored", "nms_outputs"), [(False, "5"), (True, "4")], ids=["NMS 2", "NMS 1"])
+def test_the_onnx_nodes_make_plugins_in_tensorrt(stored, nms_outputs, tmp_path):
+    """Attributes become fields as TensorRT's parser makes them: int32 and float32 arrays, by the creator's names.
+
+    A stored engine names version 1 of every plugin, and has no bins.
+    """
     spec = make_spec(REGION, 8, tree=TREE)
     model = empty_model(spec.size)
     plugins.append_postprocessing(model, spec, 100)
@@ -205,15 +245,19 @@ def test_the_onnx_nodes_make_plugins_in_tensorrt(tmp_path):
     code = f"""import numpy, onnx
 registry.load_library(library)
 for node in onnx.load({str(tmp_path / "nodes.onnx")!r}).graph.node:
-    creator = registry.get_creator(node.op_type, "1", "")
-    values = {{a.name: numpy.array(onnx.helper.get_attribute_value(a), ndmin=1) for a in node.attribute}}
+    attributes = {{a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}}
+    creator = registry.get_creator(node.op_type, attributes.pop("plugin_version", b"1").decode(), "")
+    values = {{name: numpy.array(value, ndmin=1) for name, value in attributes.items()}}
     values = {{name: v.astype("int32" if v.dtype.kind == "i" else "float32") for name, v in values.items()}}
     assert set(values) == {{field.name for field in creator.field_names}}
+    if {stored}:
+        creator = registry.get_creator(node.op_type, "1", "")
+        del values["bins"]
     types = {{"i": trt.PluginFieldType.INT32, "f": trt.PluginFieldType.FLOAT32}}
     fields = [trt.PluginField(name, v, types[v.dtype.kind]) for name, v in values.items()]
     plugin = creator.create_plugin(node.name, trt.PluginFieldCollection(fields), trt.TensorRTPhase.BUILD)
     print(plugin.get_capability_interface(trt.PluginCapabilityType.BUILD).num_outputs, len(node.output))"""
-    assert in_lean(code) == ["2", "2", "4", "4", "3", "3"]
+    assert in_lean(code) == ["2", "2", nms_outputs, "5", "3", "3"]
 
 
 @pytest.mark.gpu

@@ -43,7 +43,7 @@ def our_boxes(model, images, settings):
     return [tuple(column[image, :count].numpy() for column in columns) for image, count in enumerate(counts)]
 
 
-@pytest.fixture(params=["yolo", "new_coords", "region", "module"])
+@pytest.fixture(params=["yolo", "new_coords", "region", pytest.param("module", marks=pytest.mark.slow)])
 def model(request, tiny_files, tmp_path):
     if request.param in ("region", "module"):
         return own_model().eval() if request.param == "module" else seeded_model(every_layer(tmp_path), classes=2)
@@ -91,6 +91,7 @@ def test_the_benchmarks_nms_graph_gives_the_same_boxes(tiny_files):
     assert_same_boxes((boxes[used].clip(0), scores[used], classes[used]), our_boxes(model, images, ops.Settings())[0])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not LIBDARKNET.is_file(), reason="Debian's darknet is not installed")
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny"])
 def test_darknet_runs_an_exported_checkpoint(name, cli, tmp_path):
@@ -220,7 +221,8 @@ def triton_schema():
 
 
 @pytest.mark.parametrize("plugins", [False, True])
-def test_a_triton_folder(plugins, cli, tiny_files, tmp_path):
+@pytest.mark.parametrize("profiles", [[], ["0", "1"]], ids=["one profile, as in plan format 1", "two profiles"])
+def test_a_triton_folder(plugins, profiles, cli, tiny_files, tmp_path):
     """The folder's layout and its config. The plan holds a description and no engine, which the export never reads."""
     from google.protobuf import text_format
 
@@ -229,12 +231,14 @@ def test_a_triton_folder(plugins, cli, tiny_files, tmp_path):
     model = yolort.load_model(tiny_files[0], names=['a "b"', "{c}", "d"], size="96x64")
     built_for = {"runtime": "tensorrt", "version": f"{plugin_library.plugins_major()}.0"}
     description = PlanInfo(model.spec, "tensorrt", "fp16", 8, 100, model.head_shapes(), built_for, plugins)
+    description = replace(description, batch_1_profile=bool(profiles))
     Plan(plan := tmp_path / "e.plan", description, b"ftrt" + description.as_network_name().encode()).write({})
     assert cli("export", folder := tmp_path / "models/yolo", "--triton", plan).code == 0
 
     config = text_format.Parse((folder / "config.pbtxt").read_text(), triton_schema())
     assert (config.platform, config.max_batch_size, config.HasField("dynamic_batching")) == ("tensorrt_plan", 8, True)
     assert (config.input[0].name, list(config.input[0].dims)) == ("images", [3, 64, 96])
+    assert list(config.instance_group[0].profile) == profiles
     assert ("boxes" in [output.name for output in config.output]) == plugins
     assert read_plan(folder / "1/model.plan").info.spec == model.spec
     assert (folder / "labels.txt").read_text() == 'a "b"\n{c}\nd\n'
