@@ -224,12 +224,20 @@ def _read_engine(path: Path, engine: bytes) -> Plan:
     return Plan(path, PlanInfo.from_json(fields), engine)
 
 
+def _is_own_engine(path: Path) -> bool:
+    """Whether this is a TensorRT engine with yolort's description in it, which may have been copied with no record."""
+    if not path.is_file():
+        return False
+    with reading(path), path.open("rb") as file:
+        return bool(_TENSORRT_MAGIC.match(file.read(4))) and _NAME_MARKER.encode() in file.read()
+
+
 def check_replaceable(path: Path) -> None:
     """A build replaces an earlier plan, but nothing else: `yolort build my.weights` must not cost the weights."""
     if path.is_dir():
         raise YolortError(f"{path}: is a folder. Name the plan to write, as in {path / 'engine.plan'}.")
     signature = re.escape(_MAGIC)
-    if record_path(path).exists():  # a bare TensorRT engine is known by its record
+    if record_path(path).exists() or _is_own_engine(path):
         signature += b"|" + _TENSORRT_MAGIC.pattern
     replacing.check_replaceable(path, signature, "a plan", "Name the plan to write first, and the model with --model.")
     replacing.check_replaceable(record_path(path), rb'\{"plan_sha256": "', "a record", "Give the plan another name.")
