@@ -134,10 +134,10 @@ def atomic(path: StrPath) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_together(*paths: StrPath) -> Iterator[tuple[Path, ...]]:
-    """Yield a scratch path for each of `paths`. If the block succeeds they replace their files, in the order given.
+    """Yield a scratch path for each of `paths`. If the block succeeds they all replace their files, or else none does.
 
-    Every file is on the disk before the first is replaced. A scratch path may be handed to `write_text` or any other
-    function that writes through `atomic`.
+    Every file is on the disk before the first is replaced, and they are replaced in the order given. A scratch path
+    may be handed to `write_text` or any other function that writes through `atomic`.
     """
     with writing(*paths), contextlib.ExitStack() as stack:
         to_write = []
@@ -162,10 +162,28 @@ def atomic_together(*paths: StrPath) -> Iterator[tuple[Path, ...]]:
         for scratch in targets:
             with scratch.open("rb") as file:
                 os.fsync(file.fileno())
-        for target in targets.values():
-            target.parent.mkdir(parents=True, exist_ok=True)
-        for scratch, target in targets.items():
+        _replace_all(targets)
+
+
+def _replace_all(targets: dict[Path, Path]) -> None:
+    """Rename each scratch path to its target. If one rename fails, those before it are undone."""
+    with contextlib.ExitStack() as undo:
+        for number, (scratch, target) in enumerate(targets.items(), 1):
+            for folder in reversed(target.parents):
+                if not folder.exists():
+                    folder.mkdir(exist_ok=True)
+                    undo.callback(folder.rmdir)
+            if not target.exists():
+                undo.callback(target.unlink, missing_ok=True)
+            elif number < len(targets):
+                previous = Path(tempfile.mkdtemp(dir=scratch.parent), target.name)
+                try:
+                    previous.hardlink_to(target)
+                except OSError:  # FAT and some network file systems have no hard links
+                    shutil.copy2(target, previous)
+                undo.callback(previous.replace, target)
             scratch.replace(target)
+        undo.pop_all()
 
 
 @contextlib.contextmanager
