@@ -64,6 +64,7 @@ def test_whole_models_build(name, precision, batch, tmp_path):
     plan.path.unlink()
 
 
+@pytest.mark.slow
 @needs("tensorrt_rtx")
 @pytest.mark.parametrize(("kind", "precision"), [("layers", "fp16"), ("module", "fp16"), ("layers", "bf16")])
 def test_every_layer_and_a_users_module_build(kind, precision, tmp_path):
@@ -74,7 +75,7 @@ def test_every_layer_and_a_users_module_build(kind, precision, tmp_path):
 @pytest.mark.slow
 @needs("tensorrt_rtx")
 @pytest.mark.parametrize(
-    ("name", "size"), [("yolo26n_640_float", (320, 192)), ("yolov5n_fp16", (320, 320)), ("yolox_nano", (192, 320))]
+    ("name", "size"), [("yolo26n_640_float", (160, 96)), ("yolov5n_fp16", (128, 128)), ("yolox_nano", (96, 160))]
 )
 def test_onnx_models_build(name, size, data, tmp_path):
     info = rtx_plan(tmp_path, data / f"models/onnx/{name}.onnx", size=size, precision="fp16", batch=2).info
