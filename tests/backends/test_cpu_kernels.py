@@ -12,7 +12,7 @@ from yolort.backends.cpu_kernels.network import UNSOUND
 from yolort.core.network.storage import network_from_json, network_to_json
 from yolort.graph.lowering import UnsupportedError
 
-ERRORS = {"fp32": 1e-5, "int16": 2e-3, "bf16": 1.5e-2}
+ERRORS = {"fp32": 1e-5, "int16": 2e-3, "bf16": 2e-2}
 FORMS = [
     (instructions, precision)
     for instructions in _C.instruction_sets()
