@@ -20,7 +20,7 @@ from yolort.core.devices import DeviceName
 from yolort.core.frame import Frame, as_frame, is_encoded
 from yolort.core.interfaces import Engine, FrameDetector
 from yolort.core.options import Options, settle, to_settings
-from yolort.core.plan import Plan, read_plan
+from yolort.core.plan import Plan, is_unverified, read_plan
 from yolort.core.settings import Settings
 from yolort.core.threads import thread_count
 from yolort.core.tiles import detect_tiled
@@ -90,6 +90,14 @@ class Detector:
         settings = to_settings(self.options, self.spec)  # a mistake shows before the engine is loaded
         self._engines = {os.getpid(): open_engine(plan, device, self.threads)}  # by process
         self._closed = False
+        if isinstance(self._source, Path) and is_unverified(self._source):
+            from yolort.compiler.verify import verify_on_opening
+
+            try:
+                verify_on_opening(plan, self.engine)
+            except BaseException:
+                self.close()
+                raise
         if "max_det" not in self.options and self.engine.max_det < settings.max_det:
             self.options["max_det"] = self.engine.max_det
         self._settings = self._checked(to_settings(self.options, self.spec))

@@ -26,10 +26,15 @@ STRIDE_OF = np.concatenate([np.full((len(cells(stride)), 1), float(stride)) for 
 class Net(GraphWriter):
     """A body with two levels, `features`, and a fixed batch, to which a layout adds its heads and tail."""
 
-    def __init__(self, stem="plain", block=None, gain=1.0, batch=1, opset=17):
-        image = helper.make_tensor_value_info("images", TensorProto.FLOAT, [batch, 3, HEIGHT, WIDTH])
+    def __init__(self, stem="plain", block=None, gain=1.0, batch=1, opset=17, channels=3):
+        image = helper.make_tensor_value_info("images", TensorProto.FLOAT, [batch, channels, HEIGHT, WIDTH])
         super().__init__(helper.make_graph([], "test", [image], []), "t")
-        self.random, self.batch, self.opset, self.channels = np.random.default_rng(0), batch, opset, {"images": 3}
+        self.random, self.batch, self.opset, self.channels = (
+            np.random.default_rng(0),
+            batch,
+            opset,
+            {"images": channels},
+        )
         x = "images"
         if stem == "focus":
             parts = [
@@ -157,11 +162,13 @@ def _with_labels(net, boxes, best, labels):
     return net.Concat(boxes, best, net.Cast(labels, to=TensorProto.FLOAT), axis=2)
 
 
-def end_to_end(metadata=ULTRALYTICS, scale=1.0):
+def end_to_end(metadata=ULTRALYTICS, scale=1.0, agnostic=False):
     boxes, scores = _rows(net := Net(block=attention))
-    best, at = (net.Unsqueeze(one, [2]) for one in net.several("TopK", [net.Flatten(scores), [100]], 2))
-    chosen = net.GatherElements(boxes, net.Tile(net.Div(at, 3), [1, 1, 4]), axis=1)
-    return net.model({"output0": _with_labels(net, net.Mul(chosen, scale), best, net.Mod(at, 3))}, metadata)
+    ranked = net.Flatten(net.ReduceMax(scores, axes=[2]) if agnostic else scores)
+    best, at = (net.Unsqueeze(one, [2]) for one in net.several("TopK", [ranked, [100]], 2))
+    labels = net.GatherElements(net.ArgMax(scores, axis=2), at, axis=1) if agnostic else net.Mod(at, 3)
+    chosen = net.GatherElements(boxes, net.Tile(at if agnostic else net.Div(at, 3), [1, 1, 4]), axis=1)
+    return net.model({"output0": _with_labels(net, net.Mul(chosen, scale), best, labels)}, metadata)
 
 
 def deepstream():
@@ -208,7 +215,33 @@ def v7_end_to_end(plugin=False):
         )
         return net.model(dict(zip(("num_dets", "det_boxes", "det_scores", "det_classes"), outputs, strict=True)))
     kept = net.NonMaxSuppression(boxes, net.Transpose(scores, perm=[0, 2, 1]), [100], [0.6], [0.3], center_point_box=1)
-    return net.model({"output": net.GatherND(boxes, net.Gather(kept, [0, 2], axis=1))})
+    return net.model({"boxes": boxes, "scores": scores, "indices": kept})
+
+
+def with_nms(agnostic=False, best_class=False, before=None, after=None, most=1000):
+    """Rows of image, class, score and corners. `before` changes the scores that the NMS sees, `after` its rows."""
+    table = (net := Net()).Concat(*anchor_free(net, corners=True, bins=1), axis=1)
+    boxes, scores = net.Transpose(net.columns(table, 0, 4, 1), perm=[0, 2, 1]), net.columns(table, 4, 7, 1)
+    scores = before(net, scores) if before else scores
+    best = net.ReduceMax(scores, axes=[1])
+    if best_class:
+        scores = net.Mul(scores, net.Cast(net.Equal(scores, best), to=TensorProto.FLOAT))
+    kept = net.NonMaxSuppression(boxes, best if agnostic else scores, [most], [0.4], [0.3])
+    label = net.GatherND(net.ArgMax(scores, axis=1), kept) if agnostic else net.Gather(kept, 1, axis=1)
+    numbers = [net.Cast(one, to=TensorProto.FLOAT) for one in (net.Gather(kept, 0, axis=1), label)]
+    columns = [net.Unsqueeze(one, [1]) for one in (*numbers, net.GatherND(best if agnostic else scores, kept))]
+    rows = net.Concat(*columns, net.GatherND(boxes, net.Gather(kept, [0, 2], axis=1)), axis=1)
+    return net.model({"output": after(net, rows) if after else rows})
+
+
+def with_landmarks(between=False):
+    """As face detectors have them: after the scores, or between objectness and the classes."""
+    table = _v5_table(net := Net(), classes=2, extra=10)
+    grid = np.concatenate([np.tile(cells(stride) * stride, (3, 5)) for stride in STRIDES])
+    points = net.Add(net.columns(table, 7, 17, 2), grid[None])
+    before, after = net.columns(table, 0, 5, 2), net.columns(table, 5, 7, 2)
+    parts = [before, points, after] if between else [before, after, points]
+    return net.model({"output0": net.Concat(*parts, axis=2)}, ULTRALYTICS | {"names": "['face', 'mask']"})
 
 
 def v7_plain():
@@ -230,12 +263,12 @@ def darknet(classes=3):
     return net.model({"confs": scores, "boxes": net.Unsqueeze(net.columns(table, 0, 4, 2), [2])})
 
 
-def darknet_without_boxes():
+def darknet_without_boxes(scale=" scale_x_y=1.2"):
     net = Net()
     outputs = {f"yolo_{i}": net.conv(x, 24) for i, x in enumerate(net.features.values())}
     model = net.model(outputs, producer="Darknet/YOLO ONNX Export Tool")
     for node, mask in zip(model.graph.node[-2:], ("0,1,2", "3,4,5"), strict=True):
-        node.doc_string = f"a.cfg line #9 classes=3 mask={mask} anchors=10,13,16,30,33,23,30,61,62,45,59,50"
+        node.doc_string = f"a.cfg line #9 classes=3 mask={mask} anchors=10,13,16,30,33,23,30,61,62,45,59,50{scale}"
     return model
 
 

@@ -53,13 +53,13 @@ def make_dynamic(graph):
         (files.classifier, "is a classifier"),
         (files.v7_plain, "--grid"),
         (lambda: files.yolox(gain=1e-5), "--family yolox-legacy"),
-        (lambda: files.v8({}, Net(gain=1 / 255)), "hardly responds.*--family"),
+        (lambda: files.v8({}, Net(gain=1 / 255)), "hardly responds.*--input"),
         (lambda: files.v5({}, power=3.0), "4 scores.*--names"),
         (lambda: files.end_to_end(scale=0.5), "not the corners, score and class"),
         (lambda: (net := Net()).model({"a": net.Sigmoid(net.flat(12))}), r"\(a \[1, 12, 120\]\).*does not know"),
         (lambda: edited(files.v8(), first_reads("GridSample", 0.0)), "DETR"),
-        (lambda: edited(files.v8(), first_reads("FusedConv")), "FusedConv, which is not a standard"),
-        (lambda: edited(files.v8(), first_reads("QuantizeLinear", 1.0)), "already quantised.*--precision int8"),
+        (lambda: edited(files.v8(), first_reads("ReorderInput")), "ReorderInput, which is not a standard"),
+        (lambda: edited(files.v8(), first_reads("QGemm", 1.0)), "already quantised, with QGemm.*--precision int8"),
         (lambda: edited(files.v8(), lambda g: g.input.add(name="sizes")), r"2 inputs \(images, sizes\)"),
         (lambda: edited(files.v8(), lambda g: setattr(sides(g)[1], "dim_value", 4)), "has 4 channels"),
         (lambda: edited(files.v8(), lambda g: setattr(sides(g)[2], "dim_value", 10**6)), "over the limit"),
@@ -90,6 +90,8 @@ def test_damaged_bytes_give_only_our_errors(tmp_path):
 def test_weights_beside_the_file_are_read_and_are_part_of_its_cache_key(tmp_path):
     whole = import_onnx(saved(files.v8(), tmp_path)).graph
     assert import_onnx(path := saved(files.v8(), tmp_path, **BESIDE)).graph == whole
+    (tmp_path / "backup.bin").hardlink_to(tmp_path / "weights.bin")
+    assert import_onnx(path).graph == whole
     first = plan_for(path, "cpu")
     (weights := tmp_path / "weights.bin").write_bytes(bytes(4) + weights.read_bytes()[4:])
     assert plan_for(path, "cpu") != first
@@ -162,6 +164,7 @@ def test_commands_that_cannot_take_the_file_say_what_to_do(cli, tiny_files, tmp_
         (["build", plan, "--model", path, "--weights", tiny_files[1]], "Leave out --weights"),
         (["build", plan, "--model", path, "--family", "yolov99"], "Use one of ultralytics"),
         (["build", plan, "--model", tiny_files[0], "--family", "yolox"], "is for an ONNX file"),
+        (["build", plan, "--model", tiny_files[0], "--input", "rgb,0-1"], "--input is for an ONNX file"),
         (["build", plan, "--model", tmp_path / "missing.onnx"], "Check the path"),
         (["export", tmp_path / "again.onnx", "--model", path], "yolort build engine.plan --model"),
     ]:

@@ -53,6 +53,10 @@ def undecoded(outputs):
     return by_row({"output": rows[None]})
 
 
+def around_landmarks(outputs):
+    return by_row({"output0": np.delete(outputs["output0"], range(5, 15), 2)}, 2)
+
+
 def apart(outputs):
     return outputs["boxes"][0, :, 0] * (WIDTH, HEIGHT, WIDTH, HEIGHT), outputs["confs"][0]
 
@@ -88,6 +92,10 @@ LAYOUTS = {
     "yolox, one class": Layout(lambda: files.yolox(1), undecoded, "yolox", "yolox"),
     "yolox, decoded": Layout(lambda: files.yolox(decoded=True), by_row, "yolox", "yolox"),
     "yolox, legacy": Layout(lambda: files.yolox(gain=1 / 4), undecoded, "yolox", "yolox-legacy"),
+    "landmarks": Layout(files.with_landmarks, lambda o: by_row(o, 2), "boxes", "ultralytics"),
+    "landmarks before the classes": Layout(
+        lambda: files.with_landmarks(True), around_landmarks, "boxes", "ultralytics"
+    ),
     "darknet": Layout(files.darknet, apart, "yolo", "darknet"),
     "darknet, one class": Layout(lambda: files.darknet(1), apart, "yolo", "darknet"),
     "another grid": Layout(lambda: files.v8(offset=0.0), by_column, "boxes", "ultralytics"),
@@ -164,6 +172,16 @@ def test_a_files_nms_is_replaced_and_its_thresholds_are_kept(plugin, tmp_path):
 def test_raw_darknet_heads_take_their_anchors_from_the_doc_strings(tmp_path):
     spec = import_onnx(saved(files.darknet_without_boxes(), tmp_path)).spec
     assert ([list(head.anchors) for head in spec.heads], spec.resize) == (list(files.ANCHORS.values()), "stretch")
+    assert [head.scale_xy for head in spec.heads] == [1.2, 1.2]
+
+
+def test_a_scale_that_raw_darknet_heads_do_not_record_is_read_from_their_cfg(tmp_path):
+    path = saved(files.darknet_without_boxes(scale=""), tmp_path)
+    with pytest.raises(yolort.YolortError, match=r"does not record scale_x_y.*beside it as model\.cfg"):
+        import_onnx(path)
+    section = "[yolo]\nnum=6\nmask={}\nanchors=10,13,16,30,33,23,30,61,62,45,59,50\nscale_x_y={}\n"
+    path.with_suffix(".cfg").write_text("[net]\n" + section.format("3,4,5", 1.1) + section.format("0,1,2", 2))
+    assert [head.scale_xy for head in import_onnx(path).spec.heads] == [2, 1.1]
 
 
 def test_a_file_that_prepares_its_own_input_gets_bytes_in_bgr(tmp_path):

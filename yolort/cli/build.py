@@ -41,6 +41,14 @@ def command(
             show_default="told from the file",
         ),
     ] = None,
+    input: Annotated[
+        str | None,
+        typer.Option(
+            help="For an ONNX file, its input's colour order and range, and any mean and deviation: bgr,0-255 or "
+            "rgb,0-1,mean=0.485:0.456:0.406,std=0.229:0.224:0.225.",
+            show_default="the family's",
+        ),
+    ] = None,
     max_det: Annotated[int, typer.Option(help="The ceiling on detections a frame, on a GPU.")] = 1000,
     calibration: Annotated[Path | None, typer.Option(help="For int8: a dataset or a folder of images.")] = None,
     budget: Annotated[float, typer.Option(help="For int8: the points of AP, and of AP50, that may be lost.")] = 1.0,
@@ -53,7 +61,7 @@ def command(
 
     check_json_file(json_file, plan, f"{plan}.json", model, weights, names)
     options: dict[str, Any] = {"size": size, "batch": batch, "resize": resize, "max_det": max_det, "device": device}
-    options |= {"calibration": calibration, "budget": budget, "verify_on": verify_on, "family": family}
+    options |= {"calibration": calibration, "budget": budget, "verify_on": verify_on, "family": family, "input": input}
     record = build(plan, model, weights, names=names, backend=backend, precision=precision, **options)
     description = record["description"]
     report(json_file, record, f"Wrote {plan}: {description['backend']}, {description['precision']}")

@@ -20,7 +20,7 @@ from yolort.compiler.record import describe_input
 from yolort.compiler.samples import image_paths
 from yolort.compiler.verify import summary, verify_engine
 from yolort.core.devices import DeviceName
-from yolort.core.plan import Plan, PlanInfo, check_replaceable
+from yolort.core.plan import Plan, PlanInfo, check_replaceable, record_path
 from yolort.core.preprocessing import Resize
 from yolort.core.settings import Settings
 from yolort.core.spec import Size
@@ -45,6 +45,7 @@ def build(
     batch: int = 1,
     resize: Resize | None = None,
     family: str | None = None,
+    input: str | None = None,
     max_det: int = MAX_DET,
     calibration: StrPath | None = None,
     budget: float = 1.0,
@@ -59,6 +60,7 @@ def build(
         precision: "fp32", "fp16", "bf16", "int16" or "int8". By default the fastest but int8 that passes verification.
         batch: the most frames that run together. A call may still pass any number.
         family: for an ONNX file that does not show it, whose preprocessing and thresholds to use. See docs/onnx.md.
+        input: for an ONNX file, its colour order, range, and any mean and deviation, as in "rgb,0-255".
         max_det: the ceiling on detections a frame, for GPU plans.
         calibration: for int8, a dataset or a folder of images.
         budget: for int8, the points of AP, and of AP50, that may be lost.
@@ -84,13 +86,14 @@ def build(
         "size": size,
         "resize": resize,
         "family": family,
+        "input": input,
         "calibration": calibration,
         "precision": precision,
         "budget": budget if budget != 1 else None,
         "batch": batch if batch != 1 else None,
         "max-det": max_det if max_det != MAX_DET else None,
     }
-    imported = import_model(model, weights, names, size, resize, family)
+    imported = import_model(model, weights, names, size, resize, family, input)
     spec = imported.spec
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
     info = PlanInfo(spec, "", "fp32", batch, max_det, imported.head_shapes, command=_command(path, given))
@@ -120,11 +123,17 @@ def build(
     except VerificationError as error:
         raise VerificationError(f"{path}: not written: {error}", error.stage) from None
     log.info("Input: %s; %d classes", describe_input(built.info), spec.classes)
+    record["import"] = {"compared": list(imported.compared), "assumed": list(imported.assumed)}
     if record["verification"]:
+        record["verification"] |= record["import"]
         log.info(summary(record["verification"]))
     else:
         reason = why_it_cannot_run(built, device)
-        log.warning("NOT VERIFIED: %s. Run `yolort verify %s` where it will be used.", reason, shlex.quote(path.name))
+        log.warning(
+            "NOT VERIFIED: %s. Keep %s beside the plan, which is checked against it whenever it is opened.",
+            reason,
+            record_path(path).name,
+        )
     expected = compiler.expectations(built, choice.backend, builtin_cases(built.info.stride))
     built.write(record | {"reference": {case.name: expectation.to_json() for case, expectation in expected.items()}})
     return {"plan": str(path), "description": built.info.to_json(), **record}

@@ -37,4 +37,4 @@ def describe_verification(report: dict[str, Any]) -> list[tuple[str, str]]:
     for part, figures in report.get("outputs", {}).items():
         text = "error {error:.2g}, where rounding alone gives {rounding:.2g}; bias {bias:+.1g}".format(**figures)
         rows.append((f"  {part}", text))
-    return rows
+    return rows + [(f"  {key}", text) for key in ("compared", "assumed") for text in report.get(key, ())]

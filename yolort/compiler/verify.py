@@ -16,7 +16,7 @@ from yolort.compiler.expectation import Case, Expectation, all_scores, builtin_c
 from yolort.core import reference
 from yolort.core.devices import DeviceName
 from yolort.core.interfaces import Engine, Trace
-from yolort.core.plan import PlanInfo, read_plan, read_record, record_path
+from yolort.core.plan import Plan, PlanInfo, read_plan, read_record, record_path
 from yolort.core.reference.nms import box_iou, clip, to_source
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
@@ -67,15 +67,23 @@ def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settin
     assert isinstance(settings.conf, float)
     boxes, scores = reference.decode(trace.heads, spec, replace(settings, conf=settings.conf * (1 - _ROUNDING)))
     xyxy, confidence, class_id = trace.found.xyxy, trace.found.confidence, trace.found.class_id
-    in_source, ordered = clip(to_source(boxes, geometry), geometry), scores.copy()
+    unclipped = to_source(boxes, geometry)
+    in_source = clip(unclipped, geometry)
+    ordered = scores.copy()
+    is_kept = np.zeros(scores.shape, bool)
     for box, score, label in zip(xyxy, confidence, class_id.tolist(), strict=True):
         passing = np.flatnonzero(scores[:, label % spec.classes])
         error = _corner_error(in_source[passing], box) + abs(scores[passing, label % spec.classes] / score - 1)
         if not 0 <= label < spec.classes or not error.min(initial=1) < 10 * _ROUNDING:
             how = f"it reports class {label} with {score:.4g} at {box.tolist()}, which its heads do not hold"
             raise _Difference("decode", how)
+        # Boxes with tied scores can be clipped to the same corners. The engine kept one that nothing had suppressed.
+        alike = passing[np.argsort(error, kind="stable")[: np.count_nonzero(error < 10 * _ROUNDING)]]
+        overlaps = box_iou(unclipped[alike, None], unclipped[is_kept[:, label]][None])
+        chosen = alike[((overlaps > settings.iou).any(1) | is_kept[alike, label]).argmin()]
+        is_kept[chosen, label] = True
         # Where two scores differ only by rounding, the reference takes them in the engine's order.
-        ordered[passing[error.argmin()], label] = score * (1 + _ROUNDING)
+        ordered[chosen, label] = score * (1 + _ROUNDING)
     ordered[ordered <= settings.conf * (1 + _ROUNDING)] = 0
     wanted, _, wanted_class = reference.nms(boxes, ordered, geometry, settings, spec.diou_beta)
     same = (_corner_error(wanted[:, None], xyxy[None]) < 10 * _ROUNDING) & (wanted_class[:, None] == class_id[None])
@@ -199,22 +207,38 @@ def verify_engine(engine: Engine, info: PlanInfo, expected: Mapping[Case, Expect
 def summary(report: dict[str, Any]) -> str:
     closeness = "the same boxes as the model, to within rounding" if "outputs" in report else "the model's best boxes"
     sizes = ", ".join("{}x{}".format(*size) for size in report["sizes"])
-    return f"Verified: on {report['pictures']} images at {sizes}, the {report['precision']} engine gives {closeness}."
+    lines = [
+        f"Verified: on {report['pictures']} images at {sizes}, the {report['precision']} engine gives {closeness}."
+    ]
+    for title, key in ("Also compared", "compared"), ("Assumed", "assumed"):
+        if report.get(key):
+            lines.append(f"{title}: {'; '.join(report[key])}.")
+    return "\n".join(lines)
+
+
+def _against_record(plan: Plan, engine: Engine, record: dict[str, Any]) -> dict[str, Any]:
+    cases = builtin_cases(plan.info.stride)
+    try:
+        expected = {case: Expectation.from_json(record["reference"][case.name]) for case in cases}
+    except (KeyError, TypeError, ValueError) as error:
+        raise YolortError(f"{record_path(plan.path)}: lacks its reference outputs. Build the plan again.") from error
+    if not expected[cases[0]].sample:
+        log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
+    try:
+        return verify_engine(engine, plan.info, expected) | record.get("import", {})
+    except VerificationError as error:
+        raise VerificationError(f"{plan.path}: {error}", error.stage) from None
 
 
 def verify(plan: StrPath, device: DeviceName = None) -> dict[str, Any]:
     """Run a plan on this machine against the model's outputs in its record."""
     loaded = read_plan(plan)
-    cases = builtin_cases(loaded.info.stride)
     record = read_record(plan)
-    try:
-        expected = {case: Expectation.from_json(record["reference"][case.name]) for case in cases}
-    except (KeyError, TypeError, ValueError) as error:
-        raise YolortError(f"{record_path(plan)}: lacks its reference outputs. Build the plan again.") from error
-    if not expected[cases[0]].sample:
-        log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
     with contextlib.closing(open_engine(loaded, device)) as engine:
-        try:
-            return verify_engine(engine, loaded.info, expected)
-        except VerificationError as error:
-            raise VerificationError(f"{plan}: {error}", error.stage) from None
+        return _against_record(loaded, engine, record)
+
+
+def verify_on_opening(plan: Plan, engine: Engine) -> None:
+    """For a plan whose engine could not run where it was built."""
+    log.info("%s was not verified when it was built, so it is checked now.", plan.path)
+    log.info(summary(_against_record(plan, engine, read_record(plan.path))))

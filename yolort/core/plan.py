@@ -166,6 +166,14 @@ def read_record(plan: StrPath) -> dict[str, Any]:
     return record
 
 
+def is_unverified(plan: StrPath) -> bool:
+    """Whether the record beside a plan says that its engine could not be run where it was built."""
+    try:
+        return _load_record(Path(plan)).get("verification", True) is None and bool(read_record(plan))
+    except YolortError:  # a plan runs without its record
+        return False
+
+
 def read_plan(path: StrPath) -> Plan:
     path = Path(path)
     with reading(path), path.open("rb") as file:

@@ -17,3 +17,6 @@ class ImportedModel:
     # Where the model's own predictor pads a frame only to its stride, and its graph allows that: the stride. The
     # reference then takes any multiples of it. Otherwise 0.
     stride: int = 0
+    # For an ONNX file, which does not describe itself: what the import checked, and what it could not.
+    compared: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()

@@ -59,13 +59,15 @@ def import_model(
     size: Size | None,
     resize: Resize | None,
     family: str | None = None,
+    input: str | None = None,
 ) -> ImportedModel:
     if not isinstance(model, torch.nn.Module | None) and Path(model).suffix.lower() == ".onnx":
         if weights is not None:
             raise YolortError(f"{model}: an ONNX file has its own weights. Leave out --weights.")
-        return import_onnx(Path(model), names, size, resize, family)
-    if family is not None:
-        raise YolortError("--family is for an ONNX file. Other models describe their own input, so leave it out.")
+        return import_onnx(Path(model), names, size, resize, family, input)
+    if family is not None or input is not None:
+        option = "--input" if family is None else "--family"
+        raise YolortError(f"{option} is for an ONNX file. Other models describe their own input, so leave it out.")
     ready = prepare(model, weights, names, size, resize)
     head_shapes = ready.head_shapes()  # a network that does not fit its spec is refused before it is exported
     return ImportedModel(to_onnx(ready), ready.spec, head_shapes, torch_reference(ready))

@@ -1,7 +1,6 @@
 """Reading an ONNX file that may be damaged, in half precision, or have its weights beside it."""
 
 import graphlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,18 @@ from onnx import TensorProto, external_data_helper, numpy_helper
 
 from yolort.common import limits
 from yolort.common.errors import YolortError
-from yolort.models.onnx.nodes import inputs_of, subgraphs
+from yolort.common.files import reading
+from yolort.models.onnx.edits import undo_fusions
+from yolort.models.onnx.nodes import inputs_of, stored_tensors, subgraphs
+from yolort.models.onnx.quantised import undo_quantisation
 
 OTHER_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 _MOST_NODES = 25 * limits.LAYERS
 _AGAIN = "Copy or export it again."
 
 
-def read_onnx(path: Path) -> onnx.ModelProto:
-    """The whole model in memory, with every float as float32 and its nodes in the order in which they can run."""
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, bool]:
+    """The whole model in memory, in float32 and with its nodes in order; and whether it was stored quantised."""
     limits.check(path.stat().st_size, limits.TENSOR_BYTES, "its size in bytes", "Check that it is a detector.")
     content = path.read_bytes()
     if content.startswith(b"version https://git-lfs"):
@@ -36,22 +38,15 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         _check_text(model.graph)
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
-        _load_weights(list(_tensors(model.graph)), path.parent)
+        _load_weights(list(stored_tensors(model.graph)), path.parent)
         _widen(model.graph)
         _sort(model.graph)
+        undo_fusions(model.graph)
+        return model, undo_quantisation(model.graph)
     except YolortError:
         raise
-    except (ValueError, TypeError, KeyError, RuntimeError, OSError, onnx.checker.ValidationError) as error:
+    except (ValueError, TypeError, LookupError, RuntimeError, OSError, onnx.checker.ValidationError) as error:
         raise YolortError(f"is damaged, or its weights are ({error}). {_AGAIN}") from error
-    return model
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for node in graph.node:
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        for inner in subgraphs(node):
-            yield from _tensors(inner)
 
 
 def _load_weights(tensors: list[TensorProto], folder: Path) -> None:
@@ -63,9 +58,16 @@ def _load_weights(tensors: list[TensorProto], folder: Path) -> None:
             raise YolortError(f"its weights point outside its folder, to {name}. Export it with its weights beside it.")
         if not file.is_file():
             raise YolortError(f"its weights are in {name}, which is missing. Copy that file along with it.")
-        total += int(entries.get("length", file.stat().st_size))
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", file.stat().st_size - offset))
+        if length < 0:
+            raise ValueError(f"a tensor lies beyond the end of {name}")
+        total += length
         limits.check(total, limits.TENSOR_BYTES, "the size of its weights in bytes", "Use a smaller model.")
-        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        with reading(file), file.open("rb") as stream:  # onnx's own loader refuses a file with a second hard link
+            stream.seek(offset)
+            tensor.raw_data = stream.read(length)
+        del tensor.external_data[:]
         tensor.data_location = TensorProto.DEFAULT
     for tensor in tensors:
         array = numpy_helper.to_array(tensor)  # fails where the data and the shape disagree

@@ -99,18 +99,6 @@ def gives_table(extraction: HeadExtraction, values: Values, rows: np.ndarray, si
     return not (~(abs(boxes - extraction.table_format.boxes(rows, size)) <= allowed) & np.isfinite(boxes)).any()
 
 
-def gives_rows(extraction: HeadExtraction, values: Values, rows: np.ndarray, size: tuple[int, int]) -> bool:
-    """Whether an end-to-end file's rows of corners, score and class are all among the decoded boxes."""
-    boxes, scores = extraction.decode(values, size)
-    for *box, score, label in rows[:, :6].tolist():
-        if label not in range(extraction.classes):
-            return False
-        same_score = abs(scores[:, int(label)] - score) <= _SCORE
-        if not (abs(boxes[same_score] - box).max(1, initial=0) <= _PIXELS + _SHARE_OF_SIZE * max(size)).any():
-            return False
-    return True
-
-
 def _guesses(table: TailProbe, size: tuple[int, int], mask_channels: int) -> Iterator[HeadExtraction]:
     levels = table.levels
     if len({tuple(reach.shape[0] for reach in level) for level in levels}) != 1:

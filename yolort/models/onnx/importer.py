@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+import onnx
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
@@ -13,9 +15,9 @@ from yolort.common.files import reading
 from yolort.core import reference
 from yolort.core.frame import as_frame
 from yolort.core.heads import Head
-from yolort.core.preprocessing import Resize, least_input
-from yolort.core.reference.network import Rounding
-from yolort.core.spec import Size, Spec, parse_size
+from yolort.core.preprocessing import DARKNET, Resize, least_input
+from yolort.core.reference.network import Reference, Rounding
+from yolort.core.spec import Postprocessing, Size, Spec, parse_size
 from yolort.graph.imported_model import ImportedModel
 from yolort.graph.nodes import shape_of
 from yolort.graph.reshaping import free_batch, free_size
@@ -24,12 +26,14 @@ from yolort.models.names import COCO_NAMES, Names, checked_names, default_names,
 from yolort.models.onnx import families, raw_heads
 from yolort.models.onnx.canonical import Canonical
 from yolort.models.onnx.decoded_output import DecodedOutput, find_decoded_output
+from yolort.models.onnx.edits import remove_inner_resize
 from yolort.models.onnx.file import read_onnx
-from yolort.models.onnx.head_extraction import HeadExtraction, extract_heads, gives_rows, refuse_rotated
+from yolort.models.onnx.final_output import not_reproduced, own_postprocessing, reproduce_selection, stated_nms
+from yolort.models.onnx.head_extraction import HeadExtraction, extract_heads, refuse_rotated
+from yolort.models.onnx.input_check import FirstLayer, check_input, input_text, with_input
 from yolort.models.onnx.metadata import Metadata, read_input, refuse_other_tasks
-from yolort.models.onnx.nodes import is_nms
+from yolort.models.onnx.nodes import is_nms, is_standard
 from yolort.models.onnx.probe import TailProbe, probes
-from yolort.models.onnx.quantised import undo_quantisation
 from yolort.models.onnx.reference_interpreter import CannotRun, ReferenceInterpreter
 from yolort.models.onnx.writing import with_decoded_output, with_heads
 
@@ -42,31 +46,57 @@ def import_onnx(
     size: Size | None = None,
     resize: Resize | None = None,
     family: str | None = None,
+    input: str | None = None,
 ) -> ImportedModel:
     families.check_family(family)
+    if input is not None:
+        with_input(DARKNET, input)
     with reading(path):
         path.open("rb").close()
     try:
-        return _Import(path, names, size).run(resize, family)
+        return _Import(path, names, size).run(resize, family, input)
     except CannotRun as error:
         raise YolortError(f"{path}: {error}. The file is damaged: copy or export it again.") from error
     except YolortError as error:
         raise YolortError(f"{path}: {error}") from error
 
 
+class _Tail(NamedTuple):
+    """What a file does after its last convolutions."""
+
+    found: HeadExtraction | DecodedOutput
+    heads: HeadExtraction | None  # also where they cannot replace the tail, since they still show the family
+    selection: Postprocessing | None = None  # reproduces the file's own NMS or top-k
+
+
 class _Import:
     """The file is examined at its own size. `wanted_size` is that of the plan."""
 
     def __init__(self, path: Path, names: Names | None, size: Size | None) -> None:
-        model = read_onnx(path)
+        model, is_quantised = read_onnx(path)
         self.path = path
         self.names = names
+        self.compared: list[str] = []
+        self.assumed: list[str] = []
+        if is_quantised:
+            log.warning(
+                "This file is quantised. Its 8-bit weights are used as stored, but its activations are not rounded to "
+                "8 bits, so scores differ from those of ONNX Runtime."
+            )
+            self.assumed.append("that the model is the file's 8-bit weights, with activations that are not rounded")
         self.metadata = Metadata(model)
         refuse_other_tasks(model, self.metadata)
+        self._trace(model, size)
+        self.stretches = remove_inner_resize(model, self.interpreter)
+        if self.stretches:
+            self._trace(model, size)
+            log.info("The file stretches every image to %dx%d, so yolort does that in its place.", *self.size)
+        self.wanted_size = self.size if size is None else parse_size(size)
+        self.canonical = Canonical(model, self.interpreter)
+
+    def _trace(self, model: onnx.ModelProto, size: Size | None) -> None:
         self.input = read_input(model, self.metadata, size)
         self.size = self.input.size
-        self.wanted_size = self.size if size is None else parse_size(size)
-        undo_quantisation(model.graph)
         self.interpreter = ReferenceInterpreter(model, self.input.name, self.input.batch, self.input.channels)
         if self.interpreter.opset < _OLDEST_OPSET:
             raise YolortError(f"has opset {self.interpreter.opset}. Export it with opset {_OLDEST_OPSET} or later.")
@@ -79,34 +109,72 @@ class _Import:
                 f"at {self.size[0]}x{self.size[1]}, {error}. Pass the --size that it was exported at, or a multiple "
                 "of its largest stride."
             ) from error
-        self.canonical = Canonical(model, self.interpreter)
 
-    def run(self, resize: Resize | None, family: str | None) -> ImportedModel:
+    def run(self, resize: Resize | None, family: str | None, input: str | None) -> ImportedModel:
+        resize = resize or ("stretch" if self.stretches else None)
         if description := self.metadata.text.get("yolort"):
-            if family:
-                raise YolortError("is yolort's own export, which describes its input. Leave out --family.")
-            spec, extraction = raw_heads.own_export(self.canonical, description)
-            own = families.own_postprocessing(self.interpreter, self.metadata, None, spec.postprocessing)
-            names = checked_names(self.names, spec.classes) or spec.names
-            spec = replace(spec, size=self.wanted_size, names=names, resize=resize or spec.resize, postprocessing=own)
-            return self._with_heads(extraction, spec, pads_to_stride=False)
-        found = raw_heads.darknet_export(self.interpreter, self.canonical) or self._recognise_tail()
-        return self._described(found, resize, family)
+            if family or input:
+                raise YolortError("is yolort's own export, which describes its input. Leave out --family and --input.")
+            imported = self._own_export(description, resize)
+        else:
+            imported = self._described(self._recognise_tail(), resize, family, input)
+        return replace(imported, compared=tuple(self.compared), assumed=tuple(self.assumed))
 
-    def _recognise_tail(self) -> HeadExtraction | DecodedOutput:
-        candidates: list[TailProbe] = []
-        for table in probes(self.interpreter, self.canonical):
+    def _own_export(self, description: str, resize: Resize | None) -> ImportedModel:
+        spec, extraction = raw_heads.own_export(self.canonical, description)
+        if nms := next(filter(is_nms, self.interpreter.selecting), None):
+            stated = stated_nms(self.interpreter, nms)
+            spec = replace(spec, postprocessing=replace(spec.postprocessing, conf=stated.conf, iou=stated.iou))
+        names = checked_names(self.names, spec.classes) or spec.names
+        spec = replace(spec, size=self.wanted_size, names=names, resize=resize or spec.resize)
+        self.assumed.append("the input and the decode that yolort's export recorded in the file")
+        return self._with_heads(extraction, spec, pads_to_stride=False)
+
+    def _recognise_tail(self) -> _Tail:
+        """The first reading of the file's tail that gives the file's final output."""
+        if heads := raw_heads.darknet_export(self.interpreter, self.canonical, self.path):
+            self.assumed.append("Darknet's decode, since the file has none")
+            return _Tail(heads, heads)
+        tables = list(probes(self.interpreter, self.canonical))
+        for table in tables:
             refuse_rotated(table)
             if extraction := extract_heads(table, self.size, self._mask_channels()):
-                self._check_final_rows(table, extraction)
-                return extraction
-            candidates.append(table)
+                heads = heads or extraction
+                if tail := self._reproducing(table, extraction, extraction):
+                    return tail
         names = listed(self.names) if self.names else self.metadata.names
+        classes = heads.classes if heads else len(names) if names else None
         extra_columns = self._mask_channels() or self.metadata.keypoint_columns
-        for table in candidates:
-            if decoded := find_decoded_output(table, self.size, len(names) if names else None, extra_columns):
-                return decoded
-        raise self._unknown_layout()
+        refusal = not_reproduced() if heads else None
+        for table in tables:
+            try:
+                decoded = find_decoded_output(table, self.size, classes, extra_columns * (len(table.parts) == 1))
+            except YolortError as error:
+                refusal = refusal or error
+                continue
+            if decoded and (not heads or decoded.classes == classes):
+                if tail := self._reproducing(table, decoded, heads):
+                    return tail
+                refusal = refusal or not_reproduced()
+        raise refusal or self._unknown_layout()
+
+    def _reproducing(
+        self, table: TailProbe, found: HeadExtraction | DecodedOutput, heads: HeadExtraction | None
+    ) -> _Tail | None:
+        selecting = self.interpreter.selecting
+        selection = reproduce_selection(table, found, self.size) if selecting else None
+        if selecting and not selection:
+            return None
+        if isinstance(found, HeadExtraction) and found.table_format:
+            self.compared.append("yolort's decode with the file's, on random logits")
+        elif isinstance(found, HeadExtraction) and not selecting:
+            self.assumed.append("YOLOX's decode, since the file has none")
+        if any(is_nms(node) and not is_standard(node) for node in selecting):
+            self.compared.append("the boxes and scores with those that the file gives its NMS plugin")
+            self.assumed.append("that the NMS plugin, which only TensorRT runs, does what its attributes say")
+        elif selecting:
+            self.compared.append("the final detections with the file's own final output, on made-up boxes")
+        return _Tail(found, heads, selection)
 
     def _output_shapes(self) -> list[tuple[int, ...]]:
         return [self.interpreter.shapes.get(name, ()) for name in self.interpreter.outputs]
@@ -115,16 +183,6 @@ class _Import:
         """A segmentation model has one more output: prototype masks, at a quarter or half of the input's size."""
         grids = [(self.size[1] // stride, self.size[0] // stride) for stride in (2, 4)]
         return next((shape[1] for shape in self._output_shapes() if shape[2:] in grids), 0)
-
-    def _check_final_rows(self, table: TailProbe, extraction: HeadExtraction) -> None:
-        """An end-to-end file's own output is its best boxes, so the heads must also give those."""
-        interpreter, output = self.interpreter, self.interpreter.outputs[0]
-        kinds = {node.op_type for node in interpreter.selecting}
-        if "TopK" not in kinds or any(map(is_nms, interpreter.selecting)) or not self.metadata.is_ultralytics:
-            return
-        rows = interpreter.run([output], values := table.sample[0])[output]
-        if rows.ndim == 3 and rows.shape[2] >= 6 and not gives_rows(extraction, values, rows[0], self.size):
-            raise YolortError("its output is not the corners, score and class of its best boxes. Export it again.")
 
     def _unknown_layout(self) -> YolortError:
         shapes = self._output_shapes()
@@ -142,42 +200,79 @@ class _Import:
             "Export it with its box decoding included, or use one of the families in docs/onnx.md."
         )
 
-    def _described(
-        self, found: HeadExtraction | DecodedOutput, resize: Resize | None, name: str | None
-    ) -> ImportedModel:
-        extraction, evidence = found if isinstance(found, HeadExtraction) else None, "as asked"
-        context = self.interpreter, self.canonical
-        if not (asked := name):
-            name, evidence = families.recognise(*context, self.metadata, extraction, self.size)
-        log.info("Family: %s, %s", name, evidence if asked else f"since {evidence}")
+    def _described(self, tail: _Tail, resize: Resize | None, asked: str | None, input: str | None) -> ImportedModel:
+        found = tail.found
+        first = str(families.first_convolution(self.canonical).outputs[0].name)
+        first_layer = FirstLayer(self.interpreter, first, self.size)
+        name, evidence = (
+            (asked, "") if asked else families.recognise(first_layer, self.metadata, tail.heads, bool(input))
+        )
+        log.info("Family: %s, %s", name, "as asked" if asked else f"since {evidence}")
         family = families.FAMILIES[name]
-        family = family._replace(preprocessing=families.own_preprocessing(*context, self.size, family))
-        if not asked and not self.metadata.names:
-            families.check_input_range(*context, self.size, family)
+        if input:
+            preprocessing = with_input(family.preprocessing, input)
+        else:
+            preprocessing = families.own_preprocessing(self.interpreter, self.canonical, self.size, family)
         spec = Spec(
             self.wanted_size,
-            tuple(extraction.heads if extraction else [Head("boxes")]),
+            tuple(found.heads if isinstance(found, HeadExtraction) else [Head("boxes")]),
             self._class_names(found.classes),
             resize or family.resize,
-            preprocessing=family.preprocessing,
-            postprocessing=families.own_postprocessing(
-                self.interpreter, self.metadata, extraction, family.postprocessing
-            ),
+            preprocessing=preprocessing,
+            postprocessing=self._postprocessing(tail, family.postprocessing),
         )
+        if not resize:
+            self.assumed.append(f"the {name} family's {spec.resize}")
         if self._mask_channels():
             log.warning("This is a segmentation model. yolort gives its boxes, and no masks.")
-        elif self.metadata.keypoint_columns or (extraction and extraction.drops_channels):
+        elif self.metadata.keypoint_columns or found.drops_channels:
             log.warning("This is a pose model, or has other extra outputs. yolort gives its boxes, and no keypoints.")
         if isinstance(found, DecodedOutput):
-            return self._with_decoded_output(found, spec)
-        if name == "yolov7" and found.classes == 1 and found.heads[0].kind == "yolov5":
-            log.info("YOLOv7 does not train the class output of a model with one class, so the score is objectness.")
-            found = found.with_objectness_as_score()
-        proof = ", and give the file's own boxes and scores" if found.table_format else ""
-        log.info(
-            "Heads: %d of the kind %r are cut at their last convolutions%s", len(spec.heads), spec.heads[0].kind, proof
-        )
-        return self._with_heads(found, spec, family.pads_to_stride)
+            imported = self._with_decoded_output(found, spec)
+        else:
+            if name == "yolov7" and found.classes == 1 and found.heads[0].kind == "yolov5":
+                log.info("YOLOv7 does not train the class of a model with only one, so the score is objectness.")
+                found = found.with_objectness_as_score()
+            log.info("Heads: %d of the kind %r are cut at their last convolutions", len(spec.heads), spec.heads[0].kind)
+            imported = self._with_heads(found, spec, family.pads_to_stride)
+        option = f"--input {input}" if input else asked and f"--family {asked}"
+        self._check_input(first_layer, imported.reference, replace(spec, size=self.size), option)
+        return imported
+
+    def _postprocessing(self, tail: _Tail, usual: Postprocessing) -> Postprocessing:
+        takes_best = any(node.op_type == "TopK" for node in self.interpreter.selecting)
+        has_corners = bool(tail.heads and tail.heads.table_format and tail.heads.table_format.corners)
+        stated = self.metadata.literal("end2end")
+        is_end_to_end = (takes_best and stated is not False) or (has_corners and stated is True)
+        own = own_postprocessing(tail.selection, usual, is_end_to_end)
+        if not own.nms:
+            log.info("The model is end-to-end: it gives one box an object, so there is no NMS.")
+        elif tail.selection and tail.selection.nms:
+            kind = "class-agnostic" if own.agnostic else "per class"
+            log.info(
+                "The file's own NMS is replaced by yolort's, %s, with conf %g and iou %g.", kind, own.conf, own.iou
+            )
+        else:
+            self.assumed.append(f"NMS with conf {own.conf:g} and iou {own.iou:g}, since the file has none")
+        return own
+
+    def _check_input(self, first_layer: FirstLayer, network: Reference, spec: Spec, option: str | None) -> None:
+        """An option is obeyed even where the images contradict it."""
+        verdict = check_input(first_layer, network, spec)
+        text = input_text(spec.preprocessing)
+        if verdict.contradiction and not option:
+            raise YolortError(
+                f"does not take its family's input: {verdict.contradiction}. State the colour order and range that it "
+                "was trained with, as in --input rgb,0-255."
+            )
+        if verdict.contradiction:
+            log.warning("%s is obeyed, but the images contradict it: %s.", option, verdict.contradiction)
+            self.assumed.insert(0, f"the input {text}, WHICH THE IMAGES CONTRADICT")
+        elif verdict.confirms_colour:
+            self.compared.append(f"the input {text} with other ranges and colour orders, on images")
+        else:
+            self.compared.append("the input's range with what the first layer was trained on")
+            self.assumed.insert(0, f"the colour order and normalisation of the input {text}")
 
     def _class_names(self, classes: int) -> tuple[str, ...]:
         if given := checked_names(self.names, classes):

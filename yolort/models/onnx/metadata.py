@@ -44,8 +44,8 @@ class Metadata:
 
     @property
     def is_ultralytics(self) -> bool:
-        """The ultralytics package, and not the YOLOv5 repository, which writes only names and stride."""
-        return "task" in self.text or self.text.get("author") == "Ultralytics"
+        """The ultralytics package. YOLOv5's repository writes a stride and no task, and other projects the reverse."""
+        return {"task", "stride"} <= self.text.keys() or self.text.get("author") == "Ultralytics"
 
     @property
     def keypoint_columns(self) -> int:

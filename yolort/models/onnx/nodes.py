@@ -1,10 +1,12 @@
 """Questions about the nodes of an ONNX graph."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
+
+from yolort.graph.writer import GraphWriter
 
 # After one of these, a tensor no longer has a place for every candidate box.
 _SELECTING = "ArgMax", "Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "TopK"
@@ -17,6 +19,26 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 def subgraphs(node: NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for inner in subgraphs(node):
+            yield from stored_tensors(inner)
+
+
+def replace_nodes(graph: onnx.GraphProto, prefix: str, rewrite: Callable[[GraphWriter, NodeProto], str | None]) -> None:
+    """`rewrite` writes the nodes that replace one, and returns their result; or None, to keep the node."""
+    nodes = list(graph.node)
+    del graph.node[:]
+    write = GraphWriter(graph, prefix)
+    for node in nodes:
+        if result := rewrite(write, node):
+            write.Identity(result, output=node.output[0])
+        else:
+            graph.node.append(node)
 
 
 def inputs_of(node: NodeProto) -> list[str]:

@@ -110,12 +110,44 @@ def _scatter(a: Attributes, x: np.ndarray, indices: np.ndarray, updates: np.ndar
     return y
 
 
+def _nms(a: Attributes, boxes: np.ndarray, scores: np.ndarray, *rest: np.ndarray | None) -> np.ndarray:
+    """Rows of image, class and box."""
+    given = zip([*rest, None, None, None], (0, 0.0, -np.inf), strict=False)
+    most, most_overlap, least_score = (usual if value is None else value.item() for value, usual in given)
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if a.get("center_point_box"):
+        first, second = first - second / 2, first + second / 2
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    areas = (high - low).prod(-1)
+    kept = []
+    for image, label in np.ndindex(scores.shape[:2]):
+        left = np.flatnonzero(scores[image, label] > least_score)
+        left = left[np.argsort(-scores[image, label, left], kind="stable")]
+        for _ in range(most):
+            if not len(left):
+                break
+            best, left = left[0], left[1:]
+            kept.append((image, label, best))
+            sides = np.minimum(high[image, best], high[image, left]) - np.maximum(low[image, best], low[image, left])
+            shared = sides.clip(0).prod(-1)
+            left = left[~(shared / (areas[image, best] + areas[image, left] - shared) > most_overlap)]
+    return np.array(kept, np.int64).reshape(-1, 3)
+
+
+def _gather_elements(a: Attributes, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    places = list(np.indices(indices.shape, sparse=True))
+    places[a.get("axis", 0)] = indices
+    return np.asarray(x[tuple(places)])
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "GatherElements": _gather_elements,
     "MaxPool": _max_pool,
+    "NonMaxSuppression": _nms,
     "Resize": _resize,
     "ScatterND": _scatter,
     "Sigmoid": lambda a, x: 1 / (1 + np.exp(-x)),

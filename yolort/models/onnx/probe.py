@@ -54,6 +54,11 @@ class TableFormat(NamedTuple):
         boxes = np.hstack([first, second] if self.corners else [first - second / 2, first + second / 2])
         return boxes * np.array(size * 2, np.float32) if self.normalised else boxes
 
+    def from_boxes(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """The inverse of `boxes`."""
+        first, second = np.split(boxes / (size * 2) if self.normalised else boxes, 2, axis=1)
+        return np.hstack([first, second] if self.corners else [(first + second) / 2, second - first])
+
     def scores(self, rows: np.ndarray, classes: int) -> np.ndarray:
         return rows[:, 4:5] * rows[:, 5 : 5 + classes] if self.objectness else rows[:, 4 : 4 + classes]
 
@@ -81,6 +86,16 @@ class TailProbe:
             value = values[name].reshape(-1, rows * columns)[0]
             tables.append(value.reshape(columns, rows).T if transposed else value.reshape(rows, columns))
         return np.hstack(tables)
+
+    def tensors(self, tables: np.ndarray) -> Values:
+        """The file's own tensors that hold these tables, [batch, rows, columns]."""
+        split = np.split(tables, np.cumsum([part.columns for part in self.parts[:-1]], dtype=int), axis=2)
+        return {
+            part.name: (values.swapaxes(1, 2) if part.transposed else values).reshape(
+                self.interpreter.shapes[part.name]
+            )
+            for part, values in zip(self.parts, split, strict=True)
+        }
 
     def random_logits(self, seed: int, spread: float = _PROBE_SPREAD) -> Values:
         random, shapes = np.random.default_rng(seed), self.interpreter.shapes

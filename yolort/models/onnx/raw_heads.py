@@ -2,20 +2,23 @@
 
 import json
 import re
+from pathlib import Path
 
-from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.heads import Head
 from yolort.core.spec import Spec
 from yolort.graph.nodes import producer, shape_of
 from yolort.graph.writer import head_name
+from yolort.models.darknet.cfg import read_cfg
+from yolort.models.darknet.heads import head_sections, read_head
+from yolort.models.names import beside
 from yolort.models.onnx.canonical import Canonical
 from yolort.models.onnx.head_extraction import HeadExtraction, whole
 from yolort.models.onnx.nodes import producers
 from yolort.models.onnx.reference_interpreter import ReferenceInterpreter
 
 _DARKNET_HEAD = re.compile(r"classes=(\d{1,6}) mask=(\d+(?:,\d+)*) anchors=([\d.]+(?:,[\d.]+)*)")
-_DARKNET_SCALE_XY = 1.05  # what that exporter's own decode uses, whatever the cfg says
+_SCALE_XY = re.compile(r"scale_x_y=(\d+(?:\.\d+)?)")
 
 
 def _extraction(canonical: Canonical, names: list[str], heads: list[Head], classes: int) -> HeadExtraction:
@@ -36,7 +39,7 @@ def own_export(canonical: Canonical, description: str) -> tuple[Spec, HeadExtrac
     return spec, _extraction(canonical, list(map(head_name, range(len(spec.heads)))), list(spec.heads), spec.classes)
 
 
-def darknet_export(interpreter: ReferenceInterpreter, canonical: Canonical) -> HeadExtraction | None:
+def darknet_export(interpreter: ReferenceInterpreter, canonical: Canonical, path: Path) -> HeadExtraction | None:
     """Each output's node has its [yolo] section in its doc string."""
     in_file = producers(interpreter.nodes)
     heads = []
@@ -51,10 +54,18 @@ def darknet_export(interpreter: ReferenceInterpreter, canonical: Canonical) -> H
             anchors = tuple((sides[2 * index], sides[2 * index + 1]) for index in map(int, match[2].split(",")))
         except (ValueError, IndexError) as error:
             raise YolortError(f"the mask and anchors of {name} do not fit each other. Export it again.") from error
-        heads.append(Head("yolo", anchors, _DARKNET_SCALE_XY))
+        stated = _SCALE_XY.search(in_file[name].doc_string)
+        heads.append(Head("yolo", anchors, float(stated[1])) if stated else _from_cfg(path, anchors))
         classes = int(match[1])
-    log.warning(
-        "This file does not record scale_x_y, so its exporter's %g is used. The .cfg and .weights say it exactly.",
-        _DARKNET_SCALE_XY,
-    )
     return _extraction(canonical, interpreter.outputs, heads, classes)
+
+
+def _from_cfg(path: Path, anchors: tuple[tuple[float, float], ...]) -> Head:
+    cfg = beside(path, ".cfg")
+    heads = map(read_head, head_sections(read_cfg(cfg))) if cfg else ()
+    if head := next((head for head in heads if head.kind == "yolo" and head.anchors == anchors), None):
+        return head
+    raise YolortError(
+        "does not record scale_x_y, which its boxes' centres depend on. Put the .cfg that it was exported from, with "
+        f"the same anchors, beside it as {path.with_suffix('.cfg').name}, or export it without -noboxes."
+    )

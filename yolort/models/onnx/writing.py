@@ -67,8 +67,9 @@ def with_decoded_output(canonical: Canonical, decoded: DecodedOutput, size: tupl
         value = add("Reshape", canonical.values[name], [-1, columns, rows] if transposed else [-1, rows, columns])
         parts.append(value if transposed else add("Transpose", value, perm=[0, 2, 1]))
     table = add("Concat", *parts, axis=1) if parts[1:] else parts[0]
-    spans = (0, 2), (2, 4), (4, 4 + table_format.objectness + decoded.classes)
-    first, second, scores = (add("Slice", table, [start], [end], [1]) for start, end in spans)
+    first, second = (add("Slice", table, [start], [start + 2], [1]) for start in (0, 2))
+    runs = np.split(decoded.score_columns, np.flatnonzero(np.diff(decoded.score_columns) > 1) + 1)
+    scores = [add("Slice", table, run[:1], run[-1:] + 1, [1]) for run in runs]
     entries = [first, second]
     if not table_format.corners:
         half = add("Mul", second, 0.5)
@@ -76,8 +77,8 @@ def with_decoded_output(canonical: Canonical, decoded: DecodedOutput, size: tupl
     if table_format.normalised:
         entries = [add("Mul", corner, np.array(size, float)[:, None]) for corner in entries]
     if not table_format.objectness:
-        entries.append(add("Add", add("Mul", add("Slice", scores, [0], [1], [1]), 0.0), 1.0))
+        entries.append(add("Add", add("Mul", add("Slice", scores[0], [0], [1], [1]), 0.0), 1.0))
     shape = 5 + decoded.classes, 1, rows
-    head = add("Reshape", add("Concat", *entries, scores, axis=1), [-1, *shape])
+    head = add("Reshape", add("Concat", *entries, *scores, axis=1), [-1, *shape])
     marks = {canonical.values[name]: f"{TAIL_INPUT}{index}" for index, name in enumerate(decoded.table.convolutions)}
     return _written(canonical, [head], size, [shape], marks)
