@@ -202,14 +202,14 @@ def test_a_statically_quantised_file_runs_on_its_weights(form, per_channel, tmp_
     assert_same_scores(path, in_onnx_runtime(model), tolerance=0.05)
 
 
-@pytest.mark.parametrize("bins", [1, 16])
-def test_a_pose_model_whose_scores_tie_is_built(bins, tmp_path):
-    model = files.v8(classes=1, extra=6, bins=bins)
+@pytest.mark.parametrize(("gain", "bins"), [(255, 16), (1, 1)], ids=["clipped to the same corners", "denormal"])
+def test_a_pose_model_whose_scores_tie_is_built(gain, bins, tmp_path):
+    model = files.v8(net=Net(gain=gain), classes=1, extra=6, bins=bins)
     for tensor in model.graph.initializer:
         if tuple(tensor.dims) in ((1, 32, 1, 1), (1, 16, 1, 1)) and numpy_helper.to_array(tensor).max() != 15:
-            tensor.raw_data = bytes(len(tensor.raw_data))
-    with yolort.Detector(built(model, tmp_path)) as detector:
-        assert len(set(detector(builtin_images()[0], conf=0.01).confidence.round(5))) <= 2
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * np.float32(1000), tensor.name))
+    with yolort.Detector(built(model, tmp_path, input="rgb,0-1")) as detector:
+        assert np.count_nonzero(detector(builtin_images()[0], iou=0.45).confidence == 1) > 1
 
 
 def test_a_plan_that_was_not_verified_is_checked_when_it_is_opened(tmp_path, caplog):

@@ -23,6 +23,7 @@ from yolort.core.spec import Spec
 
 _INPUT_TOLERANCE = 2e-3  # half a grey level
 _ROUNDING = 1e-4  # between two fp32 computations of one score
+_LEAST_SCORE = 1e-30  # the kernels flush denormal scores to zero
 
 
 class Tolerance(NamedTuple):
@@ -70,27 +71,34 @@ def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settin
     unclipped = to_source(boxes, geometry)
     in_source = clip(unclipped, geometry)
     ordered = scores.copy()
-    is_kept = np.zeros(scores.shape, bool)
+    kept = []  # the box that each detection is, or -1
     for box, score, label in zip(xyxy, confidence, class_id.tolist(), strict=True):
         passing = np.flatnonzero(scores[:, label % spec.classes])
         error = _corner_error(in_source[passing], box) + abs(scores[passing, label % spec.classes] / score - 1)
         if not 0 <= label < spec.classes or not error.min(initial=1) < 10 * _ROUNDING:
             how = f"it reports class {label} with {score:.4g} at {box.tolist()}, which its heads do not hold"
             raise _Difference("decode", how)
-        # Boxes with tied scores can be clipped to the same corners. The engine kept one that nothing had suppressed.
-        alike = passing[np.argsort(error, kind="stable")[: np.count_nonzero(error < 10 * _ROUNDING)]]
-        overlaps = box_iou(unclipped[alike, None], unclipped[is_kept[:, label]][None])
-        chosen = alike[((overlaps > settings.iou).any(1) | is_kept[alike, label]).argmin()]
-        is_kept[chosen, label] = True
-        # Where two scores differ only by rounding, the reference takes them in the engine's order.
-        ordered[chosen, label] = score * (1 + _ROUNDING)
+        # Tied boxes can be clipped to the same corners, and then a detection does not show which of them it is. Those
+        # boxes are left out of the comparison, with the boxes that one of them could have suppressed.
+        alike = passing[error < 10 * _ROUNDING]
+        kept.append(alike[0] if len(alike) == 1 else -1)
+        if len(alike) > 1:
+            near = (box_iou(unclipped[passing, None], unclipped[alike]) > settings.iou).any(1)
+            ordered[np.union1d(alike, passing[near]), label] = 0
+    is_known = np.array(kept, int) >= 0
+    xyxy, class_id = xyxy[is_known], class_id[is_known]
+    # Where two scores differ only by rounding, the reference takes them in the engine's order.
+    ordered[np.array(kept, int)[is_known], class_id] = confidence[is_known] * (1 + _ROUNDING)
     ordered[ordered <= settings.conf * (1 + _ROUNDING)] = 0
-    wanted, _, wanted_class = reference.nms(boxes, ordered, geometry, settings, spec.diou_beta)
+    most = settings.max_det - np.count_nonzero(~is_known)
+    wanted, _, wanted_class = (
+        part[:most] for part in reference.nms(boxes, ordered, geometry, settings, spec.diou_beta)
+    )
     same = (_corner_error(wanted[:, None], xyxy[None]) < 10 * _ROUNDING) & (wanted_class[:, None] == class_id[None])
     matched = min(int(same.any(1).sum()), int(same.any(0).sum()))
     if max(len(wanted), len(xyxy)) - matched > len(wanted) // 50:  # an overlap may be at the threshold, to rounding
         raise _Difference("nms", f"it keeps {len(xyxy)} boxes and the reference {len(wanted)}, {matched} in common")
-    if not len(xyxy):
+    if not kept:
         raise _Difference("network", f"it finds no box above {settings.conf:.3g}")
 
 
@@ -161,7 +169,7 @@ def verify_engine(engine: Engine, info: PlanInfo, expected: Mapping[Case, Expect
             frames = [case.frame(info.spec) for case in cases]
             # Low enough that every image has boxes: two empty lists prove nothing.
             conf = min(0.25, *(0.5 * float(expected[case].best[-1, 2]) for case in cases))
-            settings = Settings(conf, max_det=min(100, info.max_det), rect=bool(cases[0].crop))
+            settings = Settings(max(conf, _LEAST_SCORE), max_det=min(100, info.max_det), rect=bool(cases[0].crop))
             for case, frame, trace in zip(cases, frames, engine.trace(frames, settings), strict=True):
                 where = f"on {case.path}{f', cropped {case.crop}' if case.crop else ''}, "
                 image, geometry, spec = case.preprocessed(frame, info.spec, engine.stride)
