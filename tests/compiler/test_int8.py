@@ -12,9 +12,8 @@ from yolort import YolortError, ops
 from yolort.compiler.accuracy_check import AccuracyCheck
 from yolort.core.installation import is_installed
 from yolort.core.plan import read_plan
-from yolort.graph.in_torch.program import Program
-from yolort.graph.lowering import read_graph
-from yolort.graph.quantiser import Quantiser, Scheme
+from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.quantiser import QuantisationConfig, Quantiser
 from yolort.images import builtin_images
 from yolort.models.to_onnx import to_onnx
 
@@ -38,13 +37,13 @@ def quantised_layers(plan):
     return [set(node.input[:2]) <= snapped for node in graph.node if node.op_type == "Conv"]
 
 
-@pytest.mark.parametrize("scheme", [Scheme(False, 63), Scheme(True, 127)])
+@pytest.mark.parametrize("scheme", [QuantisationConfig(False, 63), QuantisationConfig(True, 127)])
 def test_the_graph_is_valid_and_close_to_the_model(scheme, tiny_files):
     model, images = yolort.load_model(tiny_files[0]), ops.preprocess(builtin_images(), 64)[0]
     quantiser = Quantiser(to_onnx(model), scheme)
     quantiser.calibrate([images])
     onnx.checker.check_model(graph := quantiser.quantised(quantiser.layers), full_check=True)
-    for found, wanted in zip(Program(read_graph(graph), "cpu").run(images), model(images), strict=True):
+    for found, wanted in zip(TorchInterpreter(graph, "cpu").run(images), model(images), strict=True):
         assert 1e-4 < (found - wanted).norm() / wanted.norm() < 0.05
 
 

@@ -17,6 +17,7 @@ from yolort.core.plan import Plan
 
 WITH_BF16 = "avx512_bf16"
 _TITLES = {"avx2": "AVX2", "avx512": "AVX-512", WITH_BF16: "AVX-512 with bf16"}
+UNSOUND = ValueError, TypeError, LookupError, AttributeError, ArithmeticError  # what packing a damaged network raises
 _PLANS_KEPT = 64  # a square input of 640 pixels has 39 shapes
 
 
@@ -48,12 +49,12 @@ class PackedNetwork:
         self._network = for_kernels(network)
         shapes = self._network.shapes(sizes[0])
         channels = {tensor: shape.channels for tensor, shape in shapes.items()}
-        steps, self._buffers, self.heads = schedule(fused(self._network, sizes), channels, _C.CHANNEL_BLOCK)
+        self.steps, self._buffers, self.heads = schedule(fused(self._network, sizes), channels, _C.CHANNEL_BLOCK)
         self.outputs = sorted(view.buffer for view in tensors_of(self.heads))
         storages = {0: "image"} | dict.fromkeys(self.outputs, "output")
         buffers = [(storages.get(number, "arena"), channels[tensor]) for number, tensor in enumerate(self._buffers)]
         grids = [shapes[tensor][1:] for tensor in self._buffers]
-        self.kernels = _C.Network(steps, buffers, grids, instructions, precision != "fp32", threads)
+        self.kernels = _C.Network(self.steps, buffers, grids, instructions, precision != "fp32", threads)
         self.plan = functools.lru_cache(_PLANS_KEPT)(
             functools.partial(_plan, self._network, self._buffers, self.kernels)
         )
@@ -99,7 +100,7 @@ def pack(plan: Plan, instructions: str, threads: int) -> PackedNetwork:
             parts = [shapes[view.buffer] for view in tensors_of([head])]
             if sum(part[0] for part in parts) != channels or any(list(part[1:]) != grid for part in parts):
                 raise ValueError("its heads are not those that the plan describes")
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except UNSOUND as error:
         cause = str(error).partition("\n")[0]
         raise plan.cannot_run(f"its network cannot be loaded on yolort's kernels ({cause})") from error
     return packed
