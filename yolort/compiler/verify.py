@@ -16,13 +16,14 @@ from yolort.compiler.expectation import Case, Expectation, all_scores, builtin_c
 from yolort.core import reference
 from yolort.core.devices import DeviceName
 from yolort.core.interfaces import Engine, Trace
-from yolort.core.plan import PlanInfo, read_plan, read_record, record_path
+from yolort.core.plan import Plan, PlanInfo, read_plan, read_record, record_path
 from yolort.core.reference.nms import box_iou, clip, to_source
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
 _INPUT_TOLERANCE = 2e-3  # half a grey level
 _ROUNDING = 1e-4  # between two fp32 computations of one score
+_LEAST_SCORE = 1e-30  # the kernels flush denormal scores to zero
 
 
 class Tolerance(NamedTuple):
@@ -67,22 +68,37 @@ def _check_postprocessing(trace: Trace, geometry: np.ndarray, spec: Spec, settin
     assert isinstance(settings.conf, float)
     boxes, scores = reference.decode(trace.heads, spec, replace(settings, conf=settings.conf * (1 - _ROUNDING)))
     xyxy, confidence, class_id = trace.found.xyxy, trace.found.confidence, trace.found.class_id
-    in_source, ordered = clip(to_source(boxes, geometry), geometry), scores.copy()
+    unclipped = to_source(boxes, geometry)
+    in_source = clip(unclipped, geometry)
+    ordered = scores.copy()
+    kept = []  # the box that each detection is, or -1
     for box, score, label in zip(xyxy, confidence, class_id.tolist(), strict=True):
         passing = np.flatnonzero(scores[:, label % spec.classes])
         error = _corner_error(in_source[passing], box) + abs(scores[passing, label % spec.classes] / score - 1)
         if not 0 <= label < spec.classes or not error.min(initial=1) < 10 * _ROUNDING:
             how = f"it reports class {label} with {score:.4g} at {box.tolist()}, which its heads do not hold"
             raise _Difference("decode", how)
-        # Where two scores differ only by rounding, the reference takes them in the engine's order.
-        ordered[passing[error.argmin()], label] = score * (1 + _ROUNDING)
+        # Tied boxes can be clipped to the same corners, and then a detection does not show which of them it is. Those
+        # boxes are left out of the comparison, with the boxes that one of them could have suppressed.
+        alike = passing[error < 10 * _ROUNDING]
+        kept.append(alike[0] if len(alike) == 1 else -1)
+        if len(alike) > 1:
+            near = (box_iou(unclipped[passing, None], unclipped[alike]) > settings.iou).any(1)
+            ordered[np.union1d(alike, passing[near]), label] = 0
+    is_known = np.array(kept, int) >= 0
+    xyxy, class_id = xyxy[is_known], class_id[is_known]
+    # Where two scores differ only by rounding, the reference takes them in the engine's order.
+    ordered[np.array(kept, int)[is_known], class_id] = confidence[is_known] * (1 + _ROUNDING)
     ordered[ordered <= settings.conf * (1 + _ROUNDING)] = 0
-    wanted, _, wanted_class = reference.nms(boxes, ordered, geometry, settings, spec.diou_beta)
+    most = settings.max_det - np.count_nonzero(~is_known)
+    wanted, _, wanted_class = (
+        part[:most] for part in reference.nms(boxes, ordered, geometry, settings, spec.diou_beta)
+    )
     same = (_corner_error(wanted[:, None], xyxy[None]) < 10 * _ROUNDING) & (wanted_class[:, None] == class_id[None])
     matched = min(int(same.any(1).sum()), int(same.any(0).sum()))
     if max(len(wanted), len(xyxy)) - matched > len(wanted) // 50:  # an overlap may be at the threshold, to rounding
         raise _Difference("nms", f"it keeps {len(xyxy)} boxes and the reference {len(wanted)}, {matched} in common")
-    if not len(xyxy):
+    if not kept:
         raise _Difference("network", f"it finds no box above {settings.conf:.3g}")
 
 
@@ -153,7 +169,7 @@ def verify_engine(engine: Engine, info: PlanInfo, expected: Mapping[Case, Expect
             frames = [case.frame(info.spec) for case in cases]
             # Low enough that every image has boxes: two empty lists prove nothing.
             conf = min(0.25, *(0.5 * float(expected[case].best[-1, 2]) for case in cases))
-            settings = Settings(conf, max_det=min(100, info.max_det), rect=bool(cases[0].crop))
+            settings = Settings(max(conf, _LEAST_SCORE), max_det=min(100, info.max_det), rect=bool(cases[0].crop))
             for case, frame, trace in zip(cases, frames, engine.trace(frames, settings), strict=True):
                 where = f"on {case.path}{f', cropped {case.crop}' if case.crop else ''}, "
                 image, geometry, spec = case.preprocessed(frame, info.spec, engine.stride)
@@ -199,22 +215,38 @@ def verify_engine(engine: Engine, info: PlanInfo, expected: Mapping[Case, Expect
 def summary(report: dict[str, Any]) -> str:
     closeness = "the same boxes as the model, to within rounding" if "outputs" in report else "the model's best boxes"
     sizes = ", ".join("{}x{}".format(*size) for size in report["sizes"])
-    return f"Verified: on {report['pictures']} images at {sizes}, the {report['precision']} engine gives {closeness}."
+    lines = [
+        f"Verified: on {report['pictures']} images at {sizes}, the {report['precision']} engine gives {closeness}."
+    ]
+    for title, key in ("Also compared", "compared"), ("Assumed", "assumed"):
+        if report.get(key):
+            lines.append(f"{title}: {'; '.join(report[key])}.")
+    return "\n".join(lines)
+
+
+def _against_record(plan: Plan, engine: Engine, record: dict[str, Any]) -> dict[str, Any]:
+    cases = builtin_cases(plan.info.stride)
+    try:
+        expected = {case: Expectation.from_json(record["reference"][case.name]) for case in cases}
+    except (KeyError, TypeError, ValueError) as error:
+        raise YolortError(f"{record_path(plan.path)}: lacks its reference outputs. Build the plan again.") from error
+    if not expected[cases[0]].sample:
+        log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
+    try:
+        return verify_engine(engine, plan.info, expected) | record.get("import", {})
+    except VerificationError as error:
+        raise VerificationError(f"{plan.path}: {error}", error.stage) from None
 
 
 def verify(plan: StrPath, device: DeviceName = None) -> dict[str, Any]:
     """Run a plan on this machine against the model's outputs in its record."""
     loaded = read_plan(plan)
-    cases = builtin_cases(loaded.info.stride)
     record = read_record(plan)
-    try:
-        expected = {case: Expectation.from_json(record["reference"][case.name]) for case in cases}
-    except (KeyError, TypeError, ValueError) as error:
-        raise YolortError(f"{record_path(plan)}: lacks its reference outputs. Build the plan again.") from error
-    if not expected[cases[0]].sample:
-        log.warning("This plan's record allows only a check of the best boxes. Build it again for the full check.")
     with contextlib.closing(open_engine(loaded, device)) as engine:
-        try:
-            return verify_engine(engine, loaded.info, expected)
-        except VerificationError as error:
-            raise VerificationError(f"{plan}: {error}", error.stage) from None
+        return _against_record(loaded, engine, record)
+
+
+def verify_on_opening(plan: Plan, engine: Engine) -> None:
+    """For a plan whose engine could not run where it was built."""
+    log.info("%s was not verified when it was built, so it is checked now.", plan.path)
+    log.info(summary(_against_record(plan, engine, read_record(plan.path))))
