@@ -124,7 +124,7 @@ class Detector:
 
     def settings(self, **options: Unpack[Options]) -> Settings:
         """This detector's options with these over them, as the kernels take them."""
-        if options.keys() <= {"color", "tile"}:
+        if options.keys() <= {"color", "bits", "tile"}:
             return self._settings
         own_conf = self.options.get("conf")
         base_conf = None if isinstance(own_conf, Mapping) else own_conf

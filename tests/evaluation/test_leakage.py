@@ -78,6 +78,9 @@ def test_a_moved_checkpoint_knows_its_images_and_those_that_it_started_from(tiny
     assert yolort.train(".", resume=True, device="cpu").folder == run.folder
     moved = shutil.move(run.best, tmp_path / "moved.safetensors")
     assert scored(".", training_fingerprints(moved)) == held_out(".", seed=5)
+    yolort.build(tmp_path / "engine.plan", moved, backend="cpu", precision="fp32")
+    losses = yolort.evaluate(tmp_path / "engine.plan", ".", loss="default")["loss_by_image"]
+    assert {row["image"].rpartition("/")[2] for row in losses} == held_out(".", seed=5)
     tuned = yolort.train(photos(tmp_path / "b", first=20), moved, **options)
     assert scored(".", training_fingerprints(tuned)) == held_out(".", seed=5)
     assert len(training_fingerprints(None, tuned.folder / "last.safetensors")) == 34

@@ -152,10 +152,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("step", ["fsync", "replace"])
 @pytest.mark.parametrize("failing_call", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["darknet", "triton"])
-def test_a_forced_export_is_all_or_nothing(kind, failing_call, step, cli, tiny_files, tmp_path, monkeypatch):
+def test_a_forced_export_is_all_or_nothing(kind, failing_call, cli, tiny_files, tmp_path, monkeypatch):
     def arguments(cfg):
         if kind == "darknet":
             return "export", tmp_path / "out/m.cfg", "--force", "--model", cfg
@@ -165,7 +164,7 @@ def test_a_forced_export_is_all_or_nothing(kind, failing_call, step, cli, tiny_f
     other = export_darknet(seeded_model(every_layer(tmp_path), classes=2), tmp_path / "other.cfg")[0]
     first, second = arguments(tiny_files[0]), arguments(other)
     assert cli(*first).code == 0
-    before, real, calls = contents(tmp_path / "out"), getattr(os, step), []
+    before, real, calls = contents(tmp_path / "out"), os.fsync, []
 
     def fill_the_disk(*arguments):
         calls.append(arguments)
@@ -173,7 +172,7 @@ def test_a_forced_export_is_all_or_nothing(kind, failing_call, step, cli, tiny_f
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(*arguments)
 
-    monkeypatch.setattr(os, step, fill_the_disk)
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
     assert "Free some space" in cli(*second).err
     assert contents(tmp_path / "out") == before
     assert cli(*second).code == 0

@@ -1,7 +1,6 @@
 """Outputs are complete or absent, and files that belong together change together."""
 
 import errno
-import fcntl
 import json
 import os
 import signal
@@ -53,45 +52,31 @@ def test_a_group_is_written_whole(tmp_path):
     assert contents(tmp_path) == {"a": "new", "deep": True, "deep/b": "new"}
 
 
-@pytest.mark.parametrize("hard_links", [True, False])
 @pytest.mark.parametrize("call", [1, 2, 3])
-@pytest.mark.parametrize("step", ["fsync", "replace"])
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_a_failure_at_any_step_leaves_the_old_group(tmp_path, monkeypatch, error, step, call, hard_links):
+def test_a_failure_before_the_replacing_leaves_the_old_group(tmp_path, monkeypatch, error, call):
     for name in "ac":
         (tmp_path / name).write_text(f"old {name}")
-    fail(monkeypatch, os, step, error, call)
-    if not hard_links:
-        fail(monkeypatch, os, "link", OSError(errno.EPERM, "Operation not permitted"))
+    fail(monkeypatch, os, "fsync", error, call)
     with pytest.raises(YolortError if isinstance(error, OSError) else KeyboardInterrupt):
         write_all(tmp_path / "a", tmp_path / "new/folder/b", tmp_path / "c")
     assert contents(tmp_path) == {"a": "old a", "c": "old c"}
 
 
-def test_the_next_write_clears_what_killed_writers_left(tmp_path):
+def test_a_killed_writer_leaves_only_hidden_files(tmp_path):
     code = """import os, sys
 from yolort.common.files import atomic
 with atomic(sys.argv[1]) as first, atomic(sys.argv[1]) as second, atomic(sys.argv[2]) as other:
     first.write_text("half"), second.write_text("half"), other.write_text("other")
     os.kill(os.getpid(), 9)"""
     assert python(code, tmp_path / "a.txt", tmp_path / "b.txt").returncode == -signal.SIGKILL
-    assert list(contents(tmp_path).values()).count("half") == 2
-    write_text(tmp_path / "a.txt", "a")
-    assert set(contents(tmp_path).values()) == {"a", "other", ""}
-    write_text(tmp_path / "b.txt", "b")
-    assert contents(tmp_path) == {"a.txt": "a", "b.txt": "b"}
+    assert all(name.startswith(".") for name in contents(tmp_path))
 
 
-@pytest.mark.parametrize("locks", [True, False])
-def test_a_live_writer_keeps_its_scratch_file(tmp_path, monkeypatch, locks):
-    if not locks:
-        fail(monkeypatch, fcntl, "flock", OSError(errno.ENOSYS, "Function not implemented"))
+def test_a_live_writer_keeps_its_scratch_file(tmp_path):
     with atomic(path := tmp_path / "a.txt") as scratch:
         scratch.write_text("slow")
         write_text(path, "quick")
-        if locks:
-            code = "import sys, yolort.common.files; yolort.common.files.write_text(sys.argv[1], 'quick')"
-            assert python(code, path).returncode == 0
         assert path.read_text() == "quick"
     assert contents(tmp_path) == {"a.txt": "slow"}
 

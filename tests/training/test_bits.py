@@ -33,7 +33,7 @@ def test_12_bit_images_give_what_8_bit_images_give(shapes, cfgs, cli, tmp_path):
     first, second = (yolort.load_model(run).state_dict() for run in "ab")
     assert all(first[name].equal(second[name]) for name in first)
 
-    yolort.build("engine.plan", "b", backend="cpu", precision="fp32")
+    yolort.build("engine.plan", "b", backend="cpu", precision="fp32", verify_on=deep, bits=12)
     with pytest.raises(YolortError, match="bits="):
         yolort.evaluate("engine.plan", deep)
     wanted = yolort.evaluate("engine.plan", plain, loss="default")["loss"]

@@ -47,7 +47,7 @@ def test_a_dataset_reads_back_with_the_same_boxes(detector, photos, clip, tmp_pa
     split = read_back(tmp_path / "set")
     assert [len(split.samples), len(results)] == [5, 5]
     assert {sample.image.name for sample in split.samples} == {
-        *("A.jpg", "a-2.png", "inner_a.png", "clip_000000.jpg", "clip_000025.jpg")
+        *("A.jpg", "a-2.png", "a.png", "clip_000000.jpg", "clip_000025.jpg")
     }
     for result, sample in zip(results, split.samples, strict=True):
         assert sample.size == result.pixels.size == Image.open(sample.image).size

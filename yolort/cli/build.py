@@ -53,6 +53,7 @@ def command(
     calibration: Annotated[Path | None, typer.Option(help="For int8: a dataset or a folder of images.")] = None,
     budget: Annotated[float, typer.Option(help="For int8: the points of AP, and of AP50, that may be lost.")] = 1.0,
     verify_on: Annotated[Path | None, typer.Option(help="Images to verify on, besides the built-in ones.")] = None,
+    bits: Annotated[int | None, typer.Option(help="The depth of 16-bit images that state none, such as 12.")] = None,
     device: DeviceOption = None,
     json_file: JsonOption = None,
 ) -> None:
@@ -62,6 +63,6 @@ def command(
     check_json_file(json_file, plan, f"{plan}.json", model, weights, names)
     options: dict[str, Any] = {"size": size, "batch": batch, "resize": resize, "max_det": max_det, "device": device}
     options |= {"calibration": calibration, "budget": budget, "verify_on": verify_on, "family": family, "input": input}
-    record = build(plan, model, weights, names=names, backend=backend, precision=precision, **options)
+    record = build(plan, model, weights, names=names, backend=backend, precision=precision, bits=bits, **options)
     description = record["description"]
     report(json_file, record, f"Wrote {plan}: {description['backend']}, {description['precision']}")

@@ -11,12 +11,15 @@ from yolort.common.errors import YolortError
 
 # The extra of pyproject.toml that brings each module.
 EXTRAS = {
+    "imagecodecs": "16-bit",
     "av": "video",
     "m3u8": "video",
     "requests": "video",
     "urllib3": "video",
     "pillow_heif": "heic",
-} | dict.fromkeys("defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript safetensors timm torch yaml".split(), "full")
+} | dict.fromkeys(
+    "defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript pooch safetensors timm torch yaml".split(), "full"
+)
 
 
 class MissingPackageError(YolortError):

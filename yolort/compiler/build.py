@@ -26,6 +26,7 @@ from yolort.core.settings import Settings
 from yolort.core.spec import Size
 from yolort.graph.imported_model import ImportedModel
 from yolort.models.importing import import_model, named_or_newest
+from yolort.models.load import training_fingerprints
 from yolort.models.model import Model
 from yolort.models.names import Names
 
@@ -50,6 +51,7 @@ def build(
     calibration: StrPath | None = None,
     budget: float = 1.0,
     verify_on: StrPath | None = None,
+    bits: int | None = None,
     device: DeviceName = None,
 ) -> dict[str, Any]:
     """Compile a model, check the engine against it, and only then write `plan` and its record.
@@ -65,6 +67,7 @@ def build(
         calibration: for int8, a dataset or a folder of images.
         budget: for int8, the points of AP, and of AP50, that may be lost.
         verify_on: images to verify on, besides the built-in ones.
+        bits: the depth of those images and the calibration images, where they are 16-bit and state none.
 
     Returns:
         The build's record, less its reference outputs.
@@ -77,7 +80,7 @@ def build(
         raise YolortError("int8 needs images to find its ranges. Pass --precision int8 and --calibration together.")
     if not 0 <= budget <= 100:
         raise YolortError(f"the budget is {budget}. Give the points of AP that int8 may lose, from 0 to 100.")
-    images = image_paths(verify_on, _VERIFIED_IMAGES) if verify_on else []
+    cases = [Case(image, bits=bits) for image in image_paths(verify_on, _VERIFIED_IMAGES)] if verify_on else []
     model = named_or_newest(model, weights)
     given: dict[str, Any] = {
         "model": model,
@@ -88,6 +91,7 @@ def build(
         "family": family,
         "input": input,
         "calibration": calibration,
+        "bits": bits,
         "precision": precision,
         "budget": budget if budget != 1 else None,
         "batch": batch if batch != 1 else None,
@@ -98,7 +102,7 @@ def build(
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
     info = PlanInfo(spec, "", "fp32", batch, max_det, imported.head_shapes, command=_command(path, given))
     info = replace(info, built=f"{now} by yolort {yolort.__version__}")
-    compiler = _Compiler(path, imported, images, device)
+    compiler = _Compiler(path, imported, cases, device)
     record: dict[str, Any] = {}
     failed: list[Backend] = []
     try:
@@ -118,7 +122,7 @@ def build(
         if calibration is not None:
             from yolort.compiler.int8 import build_int8
 
-            built, record["int8"] = build_int8(built, imported.graph, choice, calibration, budget)
+            built, record["int8"] = build_int8(built, imported.graph, choice, calibration, budget, bits)
             record["verification"] = compiler.verified(built, choice.backend)
     except VerificationError as error:
         raise VerificationError(f"{path}: not written: {error}", error.stage) from None
@@ -135,17 +139,18 @@ def build(
             record_path(path).name,
         )
     expected = compiler.expectations(built, choice.backend, builtin_cases(built.info.stride))
-    built.write(record | {"reference": {case.name: expectation.to_json() for case, expectation in expected.items()}})
+    reference = {case.name: expectation.to_json() for case, expectation in expected.items()}
+    built.write(record | {"reference": reference, "trained_on": training_fingerprints(model, weights)})
     return {"plan": str(path), "description": built.info.to_json(), **record}
 
 
 class _Compiler:
     """Compiles one model, and verifies each candidate against it."""
 
-    def __init__(self, path: Path, imported: ImportedModel, images: list[Path], device: DeviceName) -> None:
+    def __init__(self, path: Path, imported: ImportedModel, cases: list[Case], device: DeviceName) -> None:
         self._path = path
         self._imported = imported
-        self._images = images
+        self._cases = cases
         self._device = device
         self._expect = functools.cache(functools.partial(expect, imported.reference, imported.spec))
         for case in builtin_cases(0):  # a model that gives no boxes is refused before it is compiled
@@ -159,7 +164,7 @@ class _Compiler:
         """None where the engine cannot run on this machine."""
         if why_it_cannot_run(plan, self._device):
             return None
-        expected = self.expectations(plan, backend, [*builtin_cases(plan.info.stride), *map(Case, self._images)])
+        expected = self.expectations(plan, backend, [*builtin_cases(plan.info.stride), *self._cases])
         with contextlib.closing(open_engine(plan, self._device)) as engine:
             if engine.precision != (wanted := plan.info.precision):
                 log.warning("This processor has no %s, so here the plan runs in %s.", wanted, engine.precision)

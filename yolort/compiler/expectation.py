@@ -112,13 +112,14 @@ class Case(NamedTuple):
     path: Path
     # Empty for the whole image, padded to the plan's size. "wide" and "tall" are crops, padded only to the stride.
     crop: str = ""
+    bits: int | None = None  # the depth of a 16-bit file that states none
 
     @property
     def name(self) -> str:
         return f"{self.path.name} {self.crop}".strip()
 
     def frame(self, spec: Spec) -> Frame:
-        frame = as_frame(self.path)
+        frame = as_frame(self.path, bits=self.bits)
         if not self.crop:
             return frame
         shape = np.multiply(spec.size, _CROPS[self.crop])

@@ -18,7 +18,7 @@ from yolort.common.files import StrPath
 from yolort.compiler.accuracy_check import AccuracyCheck, Detect, Scores
 from yolort.compiler.record import describe_int8
 from yolort.core.detections import Detections
-from yolort.core.frame import Frame, as_frame
+from yolort.core.frame import Frame
 from yolort.core.plan import Plan
 from yolort.core.spec import Spec
 from yolort.core.timing import measure
@@ -60,7 +60,7 @@ def _figures(in_float: Scores, in_int8: Scores) -> dict[str, float]:
 
 
 def build_int8(
-    usual: Plan, graph: onnx.ModelProto, choice: Choice, data: StrPath, budget: float
+    usual: Plan, graph: onnx.ModelProto, choice: Choice, data: StrPath, budget: float, bits: int | None = None
 ) -> tuple[Plan, dict[str, Any]]:
     """The plan, and what was measured. The most sensitive layers stay in float, as few as meet the budget.
 
@@ -71,7 +71,7 @@ def build_int8(
     path, spec, backend, device = usual.path, usual.info.spec, choice.backend, choice.device
     runs_here = not why_it_cannot_run(usual, device if choice.gpu else None)
     settings = ops.Settings(CONF, scoring_iou(spec), min(ops.Settings.max_det, usual.info.max_det), rect=False)
-    check = AccuracyCheck(data, spec)
+    check = AccuracyCheck(data, spec, bits)
 
     def compiled(model: onnx.ModelProto, precision: str) -> Plan:
         return backend.compile(
@@ -91,13 +91,14 @@ def build_int8(
     baseline = assess(graph, "fp32", check.baseline)
     quantiser = Quantiser(graph, QuantisationConfig(backend.symmetric_int8, backend.largest_int8_weight), device)
     with progress() as bar:
-        paths = bar.track(check.for_ranges, description="finding ranges")
-        quantiser.calibrate(ops.preprocess([image], spec.size, spec.resize, spec.preprocessing)[0] for image in paths)
+        frames = map(check.read, bar.track(check.for_ranges, description="finding ranges"))
+        quantiser.calibrate(ops.preprocess([frame], spec.size, spec.resize, spec.preprocessing)[0] for frame in frames)
     total = len(quantiser.layers)
 
     @functools.cache
     def by_sensitivity() -> list[str]:
-        images, _ = ops.preprocess(check.for_ranges[:_SENSITIVITY_IMAGES], spec.size, spec.resize, spec.preprocessing)
+        frames = [check.read(path) for path in check.for_ranges[:_SENSITIVITY_IMAGES]]
+        images, _ = ops.preprocess(frames, spec.size, spec.resize, spec.preprocessing)
         with progress() as bar:
             errors = quantiser.sensitivities(images, spec, bar.track(quantiser.layers, description="ranking layers"))
         return sorted(quantiser.layers, key=lambda layer: -errors[layer])
@@ -135,7 +136,7 @@ def build_int8(
                 "unseen_images": check.unseen_count,
                 "layers": total,
                 "float_layers": floats,
-                "speed_up": _speed_up(plan, usual, as_frame(check.for_ranges[0]), device) if runs_here else None,
+                "speed_up": _speed_up(plan, usual, check.read(check.for_ranges[0]), device) if runs_here else None,
             }
             log.info("int8: %s.", describe_int8(record))
             if "unseen" in scores and loss(scores, "unseen") > budget:

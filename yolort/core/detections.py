@@ -122,7 +122,7 @@ class Detections:
         entries = (entry | dict(zip(_SIDES, entry["xyxy"], strict=True)) for entry in self.to_json())
         return [{key: entry[key] for key in keys} for entry in entries]
 
-    def draw(self, frame: Any, *, labels: bool = True, color: Color | None = None) -> Any:
+    def draw(self, frame: Any, *, labels: bool = True, color: Color | None = None, bits: int | None = None) -> Any:
         """A copy of the frame with the boxes on it.
 
         Args:
@@ -130,18 +130,19 @@ class Detections:
                 of axes and colours. A path or a PIL image gives a PIL image, and a decoder's `Frame` a BGR array.
             labels: write each box's class, confidence and tracker id.
             color: "rgb" or "bgr", where an array is not in its usual order.
+            bits: the depth of a 16-bit frame that states none.
         """
         from yolort.core.frame_kinds import like
         from yolort.drawing.boxes import draw
 
-        pixels = as_frame(frame, color)
+        pixels = as_frame(frame, color, bits)
         return like(frame, pixels, draw(pixels.bgr(), self, labels=labels))
 
-    def crops(self, frame: Any) -> list[Any]:
+    def crops(self, frame: Any, bits: int | None = None) -> list[Any]:
         """A copy of the pixels that each box touches, at least one. They are of the kind that `draw` returns."""
         from yolort.core.frame_kinds import like
 
-        pixels = as_frame(frame)
+        pixels = as_frame(frame, bits=bits)
         bgr, size = pixels.bgr(), np.array(pixels.size)
         starts = np.floor(self.xyxy[:, :2]).clip(0, size - 1).astype(int)
         ends = np.ceil(self.xyxy[:, 2:]).clip(starts + 1, size).astype(int)

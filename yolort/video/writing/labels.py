@@ -1,7 +1,6 @@
 """Saving results as a dataset, to be corrected in a labelling tool and trained on."""
 
 import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,7 +31,7 @@ class LabelSaver:
     @uninterrupted()
     def add(self, result: Result) -> None:
         source, found = result.origin, result.detections
-        stem = re.sub(r"[^\w-]+", "_", source.stem(with_folders=True))  # lists and tools split names at other signs
+        stem = "/".join([*source.relative.parent.parts, source.stem()])  # labelling tools match images by this path
         stem += "" if source.kind == "image" else f"_{result.index:06d}"
         content, suffix = _original(source) or _encoded(result)
         self.dataset.add(stem, EncodedImage(content, suffix, result.pixels.size, found.xyxy, found.class_id))
