@@ -42,10 +42,10 @@ class Source:
     rate: Fraction | None = None
     sound: "Sound | None" = None
 
-    def stem(self, with_folders: bool = False) -> str:
+    def stem(self) -> str:
         """The start of the names of files that are made from it, short enough to be added to."""
         if self.relative.name:
-            stem = "_".join([*(self.relative.parent.parts if with_folders else ()), self.relative.stem])
+            stem = self.relative.stem
         else:  # `name` has no secret in it
             stem = re.sub(r"[^\w-]+", "_", self.name.split("://")[-1]).strip("_") or "stream"
         while len(stem.encode(errors="replace")) > _LONGEST_STEM:
