@@ -19,7 +19,6 @@ from benchmarks.peers import NotAvailableError
 from yolort import ops
 from yolort.backends.cpu import CpuBackend
 from yolort.backends.openvino.network import native_precisions
-from yolort.core.heads import tensors_of
 from yolort.core.plan import Plan
 from yolort.core.threads import thread_count
 from yolort.core.timing import measure
@@ -56,7 +55,11 @@ def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
 
     def checked(contender: str) -> Any:
         run = makers[contender]()
-        pairs = zip((np.concatenate(tensors_of([head]), 1) for head in run()), wanted, strict=True)
+        heads = [
+            head.joined(found if isinstance(found, dict) else np.asarray(found))
+            for head, found in zip(plan.info.spec.heads, run(), strict=True)
+        ]
+        pairs = zip(heads, wanted, strict=True)
         errors[contender] = max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
         if not errors[contender] <= _MOST_ERROR:
             raise ValueError(f"a head is {errors[contender]:.2g} off the reference")

@@ -1,6 +1,7 @@
 // yolort._C.Network, MemoryPlan and Runner. yolort/backends/cpu_kernels makes their arguments.
 #include <unistd.h>
 
+#include <cmath>
 #include <mutex>
 
 #include "arguments.h"
@@ -44,6 +45,8 @@ void read_convolution(py::handle fused, Operation& operation) {
     operation.filter = filter_from(dense);
     operation.after = activation_from(dense.attr("after"));
   }
+  operation.gate = field<int>(fused, "gate");
+  operation.reach = field<int>(fused, "reach");
   operation.pool = field<bool>(fused, "pool");
   std::copy_n(field<std::array<float, 3>>(fused, "gain").begin(), 3, operation.gain);
   std::copy_n(field<std::array<float, 3>>(fused, "shift").begin(), 3, operation.shift);
@@ -128,7 +131,7 @@ class SharedRunner {
 
   // Returns each operation's seconds, if `timed`.
   std::vector<double> run(const MemoryPlan& plan, py::object image, const std::vector<py::object>& arrays,
-                          py::object arena, bool timed) {
+                          float threshold, py::object arena, bool timed) {
     const std::vector<int64_t>& sizes = plan.output_sizes();
     require(arrays.size() == sizes.size(), "there must be one array for each output");
     const float* pixels = Tensor(image, "image", false).as<float>("float32", {plan.image_size()});
@@ -146,7 +149,7 @@ class SharedRunner {
     State& state = *state_;
     py::gil_scoped_release unlocked;
     const std::lock_guard lock(state.mutex);
-    state.runner.run(plan, pixels, outputs.data(), memory, timed ? seconds.data() : nullptr);
+    state.runner.run(plan, pixels, outputs.data(), threshold, memory, timed ? seconds.data() : nullptr);
     return seconds;
   }
 
@@ -187,7 +190,7 @@ void bind_network(py::module_& module) {
   py::class_<SharedRunner>(module, "Runner", py::module_local())
       .def(py::init<const MemoryPlan&, int>())
       .def("run", &SharedRunner::run, py::arg("plan"), py::arg("image"), py::arg("outputs"),
-           py::arg("arena") = py::none(), py::arg("timed") = false);
+           py::arg("threshold") = -INFINITY, py::arg("arena") = py::none(), py::arg("timed") = false);
 }
 
 }  // namespace yolort::python

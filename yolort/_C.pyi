@@ -124,6 +124,7 @@ class Runner:
         plan: MemoryPlan,
         image: np.ndarray,
         outputs: Sequence[np.ndarray],
+        threshold: float = ...,
         arena: np.ndarray | None = None,
         timed: bool = False,
     ) -> list[float]: ...

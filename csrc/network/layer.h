@@ -23,7 +23,8 @@ struct Operands {
   View input, output;
   std::optional<View> second;  // a residual, a gate, or attention's keys
   std::optional<View> third;   // attention's values
-  int zeros;                   // the channels of padding that follow the output's in its buffer
+  std::optional<View> gate;
+  int zeros;  // the channels of padding that follow the output's in its buffer
 };
 
 // What one run works on.
@@ -39,6 +40,8 @@ class Layer {
  public:
   virtual ~Layer() = default;
   virtual void run(const Context& context) const = 0;
+  // Only these pixels of the output. A direct convolution with a gate has it.
+  virtual void run_sparsely(const Context&, const std::vector<int>& /* pixels */) const {}
   virtual size_t scratch_bytes() const { return 0; }
 };
 
@@ -54,6 +57,7 @@ struct PackingContext {
   Memory& weights;
   ThreadPool& pool;
   bool sixteen_bit;
+  bool sparse = false;  // the kernel must have `run_sparsely`
 };
 
 // These throw std::invalid_argument unless a kernel can run the operation within its buffers. The first checks what

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
+#include "network/gate.h"
 #include "network/layer.h"
 
 #ifdef __x86_64__
@@ -69,7 +71,12 @@ Network::Network(std::vector<Operation> operations, std::vector<Buffer> buffers,
   ThreadPool pool(threads);
   const FlushSubnormals flushing;
   for (size_t i = 0; i < operations_.size(); ++i) {
-    kernels_.push_back(set->make_kernel(operations_[i], usual.operands[i], {*weights_, pool, sixteen_bit}));
+    const Operation& operation = operations_[i];
+    const auto kernel = [&](bool sparse) {
+      return set->make_kernel(operation, usual.operands[i], {*weights_, pool, sixteen_bit, sparse});
+    };
+    kernels_.push_back(kernel(false));
+    sparse_kernels_.push_back(operation.gate >= 0 && suits_winograd(operation.filter->window) ? kernel(true) : nullptr);
   }
 }
 
@@ -94,14 +101,21 @@ MemoryPlan::MemoryPlan(std::shared_ptr<const Network> network, const std::vector
   for (size_t i = 0; i < network_->kernels_.size(); ++i) {
     layers_.push_back(network_->kernels_[i]->plan(places.operands[i]));
     scratch_bytes_ = std::max<int64_t>(scratch_bytes_, layers_.back()->scratch_bytes());
+    const auto& sparse = network_->sparse_kernels_[i];
+    sparse_layers_.push_back(sparse ? sparse->plan(places.operands[i]) : nullptr);
+    if (sparse) scratch_bytes_ = std::max<int64_t>(scratch_bytes_, sparse_layers_.back()->scratch_bytes());
   }
+  operands_ = places.operands;
 }
 
 MemoryPlan::~MemoryPlan() = default;
 
+int MemoryPlan::reach(size_t layer) const { return network_->operations_[layer].reach; }
+
 Runner::Runner(const MemoryPlan& plan, int threads) {
   require(threads > 0, "a runner needs a thread");
   pool_ = std::make_unique<ThreadPool>(threads);
+  gate_ = std::make_unique<Gate>();
   reserve(plan);
 }
 
@@ -121,14 +135,26 @@ void Runner::reserve(const MemoryPlan& plan) {
   scratch_bytes_ = scratch_bytes;
 }
 
-void Runner::run(const MemoryPlan& plan, const float* image, float* const* outputs, void* arena, double* seconds) {
+void Runner::run(const MemoryPlan& plan, const float* image, float* const* outputs, float threshold, void* arena,
+                 double* seconds) {
   using Clock = std::chrono::steady_clock;
   reserve(plan);
   const FlushSubnormals flushing;
   const Context context{*pool_, arena ? static_cast<char*>(arena) : arena_, image, outputs, scratch_.data()};
-  for (const auto& layer : plan.layers_) {
+  int examined = -1;  // the output whose passing pixels the gate has
+  for (size_t i = 0; i < plan.layers_.size(); ++i) {
     const auto start = seconds ? Clock::now() : Clock::time_point();
-    layer->run(context);
+    const std::vector<int>* pixels = nullptr;
+    if (const auto& scores = plan.operands_[i].gate; scores && threshold > -INFINITY) {
+      if (scores->output != examined) gate_->find_passing(outputs[scores->output], *scores, threshold);
+      examined = scores->output;
+      pixels = gate_->pixels_near(*scores, plan.reach(i));
+    }
+    if (pixels) {
+      (plan.sparse_layers_[i] ? plan.sparse_layers_ : plan.layers_)[i]->run_sparsely(context, *pixels);
+    } else {
+      plan.layers_[i]->run(context);
+    }
     if (seconds) *seconds++ = std::chrono::duration<double>(Clock::now() - start).count();
   }
 }

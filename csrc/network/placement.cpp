@@ -88,6 +88,7 @@ TensorPlaces place_tensors(const std::vector<Operation>& operations, const std::
     operands.output = view_of(operation.output);
     if (operation.inputs.size() > 1) operands.second = view_of(operation.inputs[1]);
     if (operation.inputs.size() > 2) operands.third = view_of(operation.inputs[2]);
+    if (operation.gate >= 0) operands.gate = wholes[operation.gate];
     const View& target = wholes[operation.output.buffer];
     const bool ends_buffer = operation.output.first + operation.output.channels == target.channels;
     operands.zeros = ends_buffer ? target.pitch - target.channels : 0;

@@ -104,7 +104,7 @@ bool grids_fit(const Operation& operation, const Operands& operands) {
   const auto like_output = [&](const std::optional<View>& view) { return !view || is_scaled(*view, output, 1); };
   switch (operation.kind) {
     case Kind::kConvolution:  // a window reads zeros wherever it leaves its input
-      return like_output(operands.second);
+      return like_output(operands.second) && like_output(operands.gate);
     case Kind::kMaxPool:
     case Kind::kAveragePool:
       return true;
@@ -144,6 +144,11 @@ void validate(const Operation& operation, const std::vector<Buffer>& buffers) {
   check_window(operation.window);
   require(fits(operation), "an operation has the wrong inputs or channels");
   if (is_convolution) check_convolution(operation, buffers[operation.inputs[0].buffer].storage == Storage::kImage);
+  if (operation.gate < 0) return;
+  require(check_range({operation.gate, 0, 1}, buffers, true) == Storage::kOutput && is_convolution &&
+              operation.filter && !operation.depthwise && !operation.pool &&
+              buffers[operation.inputs[0].buffer].storage == Storage::kArena && within(operation.reach, 0, INT16_MAX),
+          "this operation cannot have a gate");
 }
 
 void validate(const Operation& operation, const Operands& operands) {

@@ -1,6 +1,7 @@
 """Each CPU kernel against torch in float64, on each instruction set, between guard zones."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -242,6 +243,24 @@ def test_weights_that_are_packed_once_serve_every_smaller_size(form):
         net = every_operation(*grid)
         for found, wanted in zip(net.run(packed, 2), net.wanted, strict=True):
             assert relative_error(found, wanted) <= 2 * ERRORS[form[1]], grid
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize(("passing", "is_sparse"), [(0, True), (1, True), (9, True), (120, True), (700, False)])
+def test_a_branch_is_computed_where_a_score_passes(form, passing, is_sparse):
+    net = Net(30, 37)
+    x = net.conv(net.features(24), 40, 3, activation="swish")
+    box = net.conv(net.conv(net.conv(x, 35, 3, activation="swish"), 33, 3, activation="mish", dilation=2), 64, 3)
+    net.finish(box, net.conv(net.conv(x, 16, 3), 3, 1))
+    net.network = replace(net.network, heads=[dict(zip(("box", "classes"), net.network.heads, strict=True))])
+    packed = net.pack(*form)
+    best = net.run(packed)[1].max(-1)
+    threshold = np.append(np.inf, np.sort(best, None)[::-1])[passing]
+    found = net.run(packed, 1, threshold)[0]
+    written = ~np.isnan(found).any(-1)
+    assert np.array_equal(written, best >= threshold) if is_sparse else written.all()
+    assert relative_error(np.where(written[..., None], found, net.wanted[0]), net.wanted[0]) <= ERRORS[form[1]]
+    assert np.array_equal(net.run(packed, 3, threshold)[0], found, equal_nan=True)
 
 
 @pytest.mark.parametrize("gain", [1e-12, 1e7, 1e15])

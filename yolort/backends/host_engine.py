@@ -59,22 +59,33 @@ class _Lane:
         network, postprocess = self._pipeline(self._input_size(frame, settings))
         self._kernels.preprocess([frame.to_host().native], self._fields, network.input, self._geometry)
         watch.lap("preprocess")
-        network.run()
-        watch.lap("network")
         if settings is not self._settings:
             self._settings = None  # so that an interrupt leaves no half of the new ones in use
             self._thresholds = Thresholds.of(settings, self._spec, 1, HostMemory())
             self._boxes = Boxes.allocate(1, settings.max_det, HostMemory())
+            self._least_passing = min(head.least_passing(float(np.min(settings.conf))) for head in self._spec.heads)
             self._settings = settings
+        if network.run_sparsely:
+            network.run_sparsely(self._least_passing)
+        else:
+            network.run()
+        watch.lap("network")
         postprocess.run(self._kernels, network.heads, self._thresholds, self._geometry, self._boxes)
         found = self._boxes.detections(0, self._spec)
         watch.lap("postprocess")
         return found
 
     def trace(self, frame: Frame, settings: Settings) -> Trace:
-        found = self.detect(frame, settings)
+        """The heads have what the sparse run wrote, and a dense run's values elsewhere."""
         network, postprocess = self._pipeline(self._input_size(frame, settings))
-        heads = [np.concatenate(tensors_of([head]), axis=1)[0] for head in network.heads]
+        for tensor in tensors_of(network.heads):
+            tensor.fill(np.nan)
+        found = self.detect(frame, settings)
+        heads = [head.joined(tensors)[0] for head, tensors in zip(self._spec.heads, network.heads, strict=True)]
+        if network.run_sparsely:
+            network.run()
+            for values, head, tensors in zip(heads, self._spec.heads, network.heads, strict=True):
+                np.copyto(values, head.joined(tensors)[0], where=np.isnan(values))
         return Trace(network.input[0].copy(), heads, found, decoded_boxes(postprocess.best[0], postprocess.records[0]))
 
 

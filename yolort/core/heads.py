@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from yolort import _C
 from yolort.common import limits
 from yolort.common.errors import YolortError
@@ -87,6 +89,19 @@ class Head:
     def first_class(self) -> int:
         """The entry of class 0. Objectness, if there is any, is the one before it."""
         return 4 * self.bins + self.layout.has_objectness
+
+    def least_passing(self, conf: float) -> float:
+        """No box scores above `conf` if its objectness is below this; or with no objectness, if all its classes are."""
+        probability = 0.999 * min(conf, 1)  # with room for rounding
+        if self.layout.activated:
+            return probability
+        return math.log(probability / (1 - probability)) if probability else -math.inf
+
+    def joined(self, tensors: HeadTensors[np.ndarray]) -> np.ndarray:
+        """A copy of its branches as one tensor."""
+        parts = [part.reshape(len(part), len(self.anchors), -1, *part.shape[2:]) for part in tensors_of([tensors])]
+        whole = np.concatenate(parts, axis=2)
+        return whole.reshape(len(whole), -1, *whole.shape[3:])
 
     def entries(self, classes: int) -> int:
         return self.first_class + classes

@@ -78,6 +78,8 @@ class BoundNetwork(NamedTuple):
     input: np.ndarray  # [1, 3, height, width]
     heads: Sequence[HeadTensors[np.ndarray]]  # each tensor is [1, channels, rows, columns], contiguous or channels-last
     run: Callable[[], object]
+    # The same, but it may leave a cell's other branches unwritten where its scores are all below the given value.
+    run_sparsely: Callable[[float], object] | None = None
 
 
 class HostNetwork(NamedTuple):

@@ -84,6 +84,9 @@ struct Operation {
   std::vector<int32_t> indices;  // kSelect: the input's channel for each of the output's
   int heads = 1, areas = 1;      // kAttention
   float scale = 1;               // likewise
+  // A convolution may be needed only within `reach` pixels of those at which a channel of the buffer `gate`, which is
+  // an output that earlier operations wrote, passes the run's threshold.
+  int gate = -1, reach = 0;
 };
 
 // Those that this processor has, from the least: "avx2", "avx512", and "avx512_bf16", which includes VNNI.
@@ -92,6 +95,8 @@ std::vector<std::string> instruction_sets();
 // Whether this processor has Intel's matrix instructions, which the kernels do not use.
 bool has_amx();
 
+struct Operands;
+class Gate;
 class Kernel;
 class Layer;
 class Memory;
@@ -100,9 +105,9 @@ class ThreadPool;
 // The operations with their packed weights. Any number of memory plans and runners may share them.
 class Network {
  public:
-  // With `sixteen_bit`, 3x3 layers multiply in int16; and on avx512_bf16 tensors and other layers are bf16. Each
-  // layer's method is chosen for `usual_grids`, which has one for each buffer.
-  // Throws std::invalid_argument for an operation that would reach outside its buffers or its weights.
+  // With `sixteen_bit`, 3x3 layers multiply in int16. Other layers do too on avx2, and on avx512_bf16 they and the
+  // tensors are bf16. Each layer's method is chosen for `usual_grids`, which has one for each buffer. Throws
+  // std::invalid_argument for an operation that would reach outside its buffers or its weights.
   Network(std::vector<Operation> operations, std::vector<Buffer> buffers, const std::vector<Grid>& usual_grids,
           const std::string& instruction_set, bool sixteen_bit, int threads);
   ~Network();
@@ -117,6 +122,7 @@ class Network {
   int element_bytes_;
   std::unique_ptr<Memory> weights_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<std::unique_ptr<Kernel>> sparse_kernels_;  // where a gated operation's own kernel cannot run sparsely
 };
 
 // A network at one input shape: each tensor's place in the arena, and each layer's tiling. It allocates no tensor.
@@ -133,10 +139,13 @@ class MemoryPlan {
 
  private:
   friend class Runner;
+  int reach(size_t layer) const;
+
   std::shared_ptr<const Network> network_;
   int64_t arena_bytes_ = 0, scratch_bytes_ = 0, image_size_ = 0;
   std::vector<int64_t> output_sizes_;
-  std::vector<std::unique_ptr<Layer>> layers_;
+  std::vector<std::unique_ptr<Layer>> layers_, sparse_layers_;
+  std::vector<Operands> operands_;
 };
 
 // Threads and memory for one frame at a time. The result has the same bits at any number of threads.
@@ -146,13 +155,16 @@ class Runner {
   Runner(const MemoryPlan& plan, int threads);
   ~Runner();
 
-  // A null `arena` takes the runner's own. `seconds`, if not null, gets each operation's time.
-  void run(const MemoryPlan& plan, const float* image, float* const* outputs, void* arena, double* seconds);
+  // A null `arena` takes the runner's own. `seconds`, if not null, gets each operation's time. Gated
+  // operations may leave unwritten whatever no value of at least `threshold` needs.
+  void run(const MemoryPlan& plan, const float* image, float* const* outputs, float threshold, void* arena,
+           double* seconds);
 
  private:
   void reserve(const MemoryPlan& plan);
 
   std::unique_ptr<ThreadPool> pool_;
+  std::unique_ptr<Gate> gate_;
   std::unique_ptr<Memory> memory_;
   int64_t arena_bytes_ = 0, scratch_bytes_ = 0;
   char* arena_ = nullptr;

@@ -1,5 +1,6 @@
 // A convolution as one matrix product. Its rows are the input's pixels where they lie (1x1), or copies of the windows
 // (strided, dilated or large filters), or the pixels of a depthwise convolution that never leave the cache.
+// For int16, the rows are always rounded copies.
 #pragma once
 
 #include "network/kernels/depthwise.h"
@@ -11,7 +12,9 @@ namespace yolort::network::YOLORT_INSTRUCTION_SET {
 template <class Product>
 class DirectLayer final : public Layer {
  public:
-  using Element = typename Product::Element;
+  using Element = typename Product::Stored;
+  using Value = typename Product::Element;
+  static constexpr bool kScaled = kIsScaled<Product>;
 
   struct Weights {
     Weights(const PackingContext& packing, const Operation& operation)
@@ -51,7 +54,9 @@ class DirectLayer final : public Layer {
   }
 
   size_t scratch_bytes() const override {
-    return sums_bytes() + (in_place_ ? 0 : sizeof(Element) * most_pixels() * stride());
+    const size_t values = most_pixels() * stride();
+    if (kScaled) return sums_bytes() + sizeof(Value) * values + (depthwise_ ? sizeof(Element) * values : 0);
+    return sums_bytes() + (in_place_ && !operands_.gate ? 0 : sizeof(Value) * values);
   }
 
   void run(const Context& context) const override {
@@ -66,36 +71,87 @@ class DirectLayer final : public Layer {
       const int strip = task % strips, group = task / strips;
       const int first = boundary(units, strip, strips) * unit_, end = boundary(units, strip + 1, strips) * unit_;
       float* sums = reinterpret_cast<float*>(context.scratch[thread]);
-      const DenseRows rows =
-          rows_of(context, first, end, reinterpret_cast<Element*>(context.scratch[thread] + sums_bytes()));
+      const Rows rows = rows_of(context, thread, first, end, nullptr);
       for (int panel = boundary(panels, group, groups); panel < boundary(panels, group + 1, groups); ++panel) {
-        compute(rows, first, end - first, panel, sums, epilogue);
+        const int channel = filter_.panels.first(panel), width = filter_.panels.width(panel);
+        const FusedEpilogue<Element> fused = epilogue.fused().from(first, channel);
+        float* const head = epilogue.in_head(first, channel, width);
+        multiply_panel(rows, panel, sums, fused, head);
+        if (!fused.output && !head) epilogue.finish({sums, width, channel, first, rows.count});
+      }
+    });
+  }
+
+  void run_sparsely(const Context& context, const std::vector<int>& pixels) const override {
+    const int count = pixels.size(), strips = task_count(context, divided_up(count, most_pixels()), count);
+    const Epilogue<Element> epilogue(operation_, operands_, context);
+    if (count == 0) return;
+    context.pool.run(strips, [&](int strip, int thread) {
+      const int first = boundary(count, strip, strips), end = boundary(count, strip + 1, strips);
+      float* sums = reinterpret_cast<float*>(context.scratch[thread]);
+      const Rows rows = rows_of(context, thread, first, end, pixels.data());
+      for (int panel = 0; panel < filter_.panels.count(); ++panel) {
+        const int width = filter_.panels.width(panel);
+        multiply_panel(rows, panel, sums, {}, nullptr);
+        for (int row = 0; row < rows.count; ++row) {
+          epilogue.finish({sums + row * width, width, filter_.panels.first(panel), pixels[first + row], 1});
+        }
       }
     });
   }
 
  private:
+  struct Rows {
+    DenseRows values;
+    const float* scales;  // for int16
+    int count;
+  };
+
   static constexpr int kCachedWeights = 192 << 10, kCachedRows = 24 << 10;  // bytes, for the second and the first cache
   static constexpr int kFewestPixels = 48, kMostPixels = 192;
   static constexpr int kMostSteps = 512;  // at a time, so that a deep panel stays in the second cache
 
   bool is_large() const { return int64_t{4} * filter_.steps * filter_.panels.channels() > kCachedWeights; }
   size_t most_pixels() const { return size_t{1} * most_units_ * unit_; }
-  size_t sums_bytes() const { return most_pixels() * kPanel * sizeof(float); }
+  // The sums of one panel, and then the scale of each row.
+  size_t sums_bytes() const { return (most_pixels() * kPanel + padded(most_pixels())) * sizeof(float); }
   // Rows a multiple of 4 KiB apart would compete for the same places in the cache.
   int64_t stride() const { return row_length_ + (row_length_ % 512 ? 0 : 32); }
 
-  DenseRows rows_of(const Context& context, int first, int end, Element* scratch) const {
-    const View& input = operands_.input;
+  // Of the output's pixels from `first` up to `end`; or of those entries of `listed`, if it is not null.
+  Rows rows_of(const Context& context, int thread, int first, int end, const int* listed) const {
+    float* scales = reinterpret_cast<float*>(context.scratch[thread]) + most_pixels() * kPanel;
+    Value* copies = reinterpret_cast<Value*>(context.scratch[thread] + sums_bytes());
+    const View input = operands_.input;
     const Element* data = in_arena<Element>(context, input);
-    constexpr int64_t kBytes = sizeof(Element);
-    if (in_place_) return {reinterpret_cast<const char*>(data + int64_t{first} * input.pitch), kBytes * input.pitch};
+    const int count = end - first;
+    const bool are_pixels = (in_place_ && !listed) || depthwise_;  // and not windows
+    const Element* pixels = data + (in_place_ ? int64_t{first} * input.pitch : 0);
+    const int64_t pitch = depthwise_ ? stride() : input.pitch;
     if (depthwise_) {
-      depthwise_->compute(context, first / unit_, end / unit_, scratch, stride());
-    } else {
-      copy_windows(data, first, end, scratch);
+      Element* made = reinterpret_cast<Element*>(copies + (kScaled ? most_pixels() * stride() : 0));
+      depthwise_->compute(context, first / unit_, end / unit_, made, pitch);
+      pixels = made;
     }
-    return {reinterpret_cast<const char*>(scratch), kBytes * stride()};
+    const auto windows = [=, window = window_, columns = operands_.output.columns, zeros = zeros_](int row,
+                                                                                                   auto visit) {
+      const int pixel = listed ? listed[first + row] : first + row;
+      visit_window(data, input, window, pixel / columns, pixel % columns, zeros, visit);
+    };
+    if constexpr (kScaled) {
+      const auto whole = [=, length = row_length_](int row, auto visit) { visit(pixels + row * pitch, length); };
+      are_pixels ? round_rows(count, whole, copies, stride(), scales)
+                 : round_rows(count, windows, copies, stride(), scales);
+    } else {
+      if (are_pixels)
+        return {{reinterpret_cast<const char*>(pixels), int64_t{sizeof(Element)} * pitch}, nullptr, count};
+      for (int row = 0; row < count; ++row) {
+        Element* to = copies + row * stride();
+        windows(row, [&](const Element* values, int length) { to = copy(values, length, to); });
+      }
+    }
+    return {
+        {reinterpret_cast<const char*>(copies), int64_t{sizeof(Value)} * stride()}, kScaled ? scales : nullptr, count};
   }
 
   // Whole blocks of channels. Returns their end.
@@ -111,43 +167,44 @@ class DirectLayer final : public Layer {
     return to + count;
   }
 
-  void copy_windows(const Element* data, int first, int end, Element* scratch) const {
-    const View input = operands_.input;
-    const Window window = window_;
-    const int columns = operands_.output.columns, channels = padded(input.channels);
-    const bool in_one_piece = window.dilation == 1 && input.pitch == channels;  // a line of the window
-    int row = first / columns, column = first % columns;
-    for (int pixel = first; pixel < end; ++pixel) {
-      Element* to = scratch + (pixel - first) * stride();
-      for (int i = 0, y = row * window.stride - window.top; i < window.rows; ++i, y += window.dilation) {
-        const int left = column * window.stride - window.left;
-        if (in_one_piece && y >= 0 && y < input.rows && left >= 0 && left + window.columns <= input.columns) {
-          to = copy(data + (int64_t{y} * input.columns + left) * input.pitch, window.columns * channels, to);
-          continue;
-        }
-        for (int j = 0, x = left; j < window.columns; ++j, x += window.dilation) {
-          const bool inside = y >= 0 && y < input.rows && x >= 0 && x < input.columns;
-          to = copy(inside ? data + (int64_t{y} * input.columns + x) * input.pitch : zeros_, channels, to);
-        }
+  // Calls visit(values, length) for each run of the input that one output pixel reads.
+  template <class Visit>
+  static YOLORT_ALWAYS_INLINE void visit_window(const Element* data, const View& input, const Window& window, int row,
+                                                int column, const Element* zeros, Visit visit) {
+    const int channels = padded(input.channels), left = column * window.stride - window.left;
+    const bool in_one_piece =
+        window.dilation == 1 && input.pitch == channels && left >= 0 && left + window.columns <= input.columns;
+    for (int i = 0, y = row * window.stride - window.top; i < window.rows; ++i, y += window.dilation) {
+      if (in_one_piece && y >= 0 && y < input.rows) {
+        visit(data + (int64_t{y} * input.columns + left) * input.pitch, window.columns * channels);
+        continue;
       }
-      if (++column == columns) column = 0, ++row;
+      for (int j = 0, x = left; j < window.columns; ++j, x += window.dilation) {
+        const bool inside = y >= 0 && y < input.rows && x >= 0 && x < input.columns;
+        visit(inside ? data + (int64_t{y} * input.columns + x) * input.pitch : zeros, channels);
+      }
     }
   }
 
-  void compute(DenseRows rows, int pixel, int count, int panel, float* sums, const Epilogue<Element>& epilogue) const {
+  // The results go to `fused` if it has an output, or to `head` if that is not null, or else to `sums`.
+  void multiply_panel(const Rows& rows, int panel, float* sums, const FusedEpilogue<Element>& fused,
+                      float* head) const {
     const int channel = filter_.panels.first(panel), width = filter_.panels.width(panel);
     const int parts = divided_up(filter_.steps, kMostSteps);
-    const FusedEpilogue<Element> fused = epilogue.fused().from(pixel, channel);
-    float* const head = epilogue.in_head(pixel, channel, width);
     for (int part = 0; part < parts; ++part) {
       const int step = boundary(filter_.steps, part, parts), steps = boundary(filter_.steps, part + 1, parts) - step;
-      Tile<Product> tile{
-          filter_.weights(panel, step), steps, part ? sums : filter_.bias + channel, part ? width : 0, sums, width};
+      Tile<Product> tile{filter_.weights(panel, step),
+                         steps,
+                         part ? sums : filter_.bias + channel,
+                         part ? width : 0,
+                         sums,
+                         width,
+                         rows.scales,
+                         filter_.scales(panel)};
       if (part + 1 == parts) tile.fused = fused;
       if (part + 1 == parts && head) tile.sums = head, tile.sums_stride = operands_.output.pitch;
-      multiply<Product>(DenseRows{rows.at(0, step), rows.stride}, count, width / kLanes, tile);
+      multiply<Product>(DenseRows{rows.values.at(0, step), rows.values.stride}, rows.count, width / kLanes, tile);
     }
-    if (!fused.output && !head) epilogue.finish({sums, width, channel, pixel, count});
   }
 
   const Operation& operation_;

@@ -71,7 +71,7 @@ class Chooser {
         break;
     }
     if (!operation_.filter) return make<DepthwiseLayer<Element>>("depthwise");
-    if (operation_.depthwise) return make<DirectLayer<Product>>("depthwise and 1x1");
+    if (operation_.depthwise) return direct("depthwise and 1x1");
     const Window& window = operation_.filter->window;
     if (usual_.input.storage == Storage::kImage) {
       if constexpr (sizeof(Element) == 2) {
@@ -79,14 +79,23 @@ class Chooser {
       }
       return first_layer<3>();
     }
-    if (suits_winograd(window)) return winograd();
-    return make<DirectLayer<Product>>(is_pointwise(window) ? "1x1" : "direct");
+    if (suits_winograd(window) && !packing_.sparse) return winograd();
+    return direct(is_pointwise(window) ? "1x1" : "direct");
   }
 
  private:
   template <class LayerType>
   std::unique_ptr<Kernel> make(const char* method) const {
     return std::make_unique<KernelOf<LayerType>>(operation_, packing_, method);
+  }
+
+  // Rounding a row pays only if enough output channels then use it.
+  std::unique_ptr<Kernel> direct(const char* method) const {
+    constexpr int kFewestOutputs = 32;
+    if constexpr (kDirectInt16 && kIsScaled<WinogradProduct>) {
+      if (padded(operation_.output.channels) >= kFewestOutputs) return make<DirectLayer<Int16Product>>(method);
+    }
+    return make<DirectLayer<Product>>(method);
   }
 
   template <int kRun>

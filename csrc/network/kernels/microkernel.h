@@ -7,14 +7,17 @@
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
 // A product says how one step multiplies. A step is 32 bits of a row: one float32, or a pair of 16-bit values.
+// `Stored` is what tensors hold in a layer that uses it.
 struct FloatProduct {
   using Element = float;
+  using Stored = float;
   using Sums = Vector;
   static YOLORT_ALWAYS_INLINE Sums add(Sums sums, Integers a, Integers b) { return fma(Vector(a), Vector(b), sums); }
 };
 
 struct Int16Product {
   using Element = int16_t;
+  using Stored = float;
   using Sums = Integers;
   static YOLORT_ALWAYS_INLINE Sums add(Sums sums, Integers a, Integers b) { return add_products(sums, a, b); }
 };
@@ -22,6 +25,7 @@ struct Int16Product {
 #ifdef __AVX512BF16__
 struct Bf16Product {
   using Element = Bf16;
+  using Stored = Bf16;
   using Sums = Vector;
   static YOLORT_ALWAYS_INLINE Sums add(Sums sums, Integers a, Integers b) {
     asm volatile("vdpbf16ps %2, %1, %0"
@@ -31,6 +35,13 @@ struct Bf16Product {
   }
 };
 #endif
+
+template <class Product>
+constexpr bool kIsScaled = std::is_same_v<Product, Int16Product>;
+
+// Whether int16 also serves outside Winograd's method. AVX-512 has bf16 for that, or multiplies int16 no faster than
+// float32.
+constexpr bool kDirectInt16 = kLanes == 8;
 
 // A panel is up to this many vectors of output channels. Its weights lie step by step, each step's vectors together.
 constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
@@ -74,7 +85,7 @@ struct WindowRows {
   WindowRows from(int row) const { return {data + row * kStride, offsets}; }
 };
 
-// sums = start + rows * weights; or for int16, sums = rows * weights * row_scales * start.
+// sums = start + rows * weights. For int16, that product is multiplied by both scales.
 template <class Product>
 struct Tile {
   const char* weights;
@@ -84,7 +95,8 @@ struct Tile {
   float* sums;
   int64_t sums_stride;
   const float* row_scales = nullptr;
-  FusedEpilogue<typename Product::Element> fused = {};  // which takes the sums instead, if it has an output
+  const float* column_scales = nullptr;
+  FusedEpilogue<typename Product::Stored> fused = {};  // which takes the sums instead, if it has an output
   // What is needed next comes from main memory, so it is asked for meanwhile. By default it is the next weights.
   const char* ahead = nullptr;
   int ahead_bytes = 0;
@@ -93,7 +105,7 @@ struct Tile {
 
 template <class Product, int kRows, int kVectors, class Rows>
 __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<Product>& tile) {
-  constexpr bool kScaled = std::is_same_v<Product, Int16Product>;
+  constexpr bool kScaled = kIsScaled<Product>;
   constexpr int kRun = kVectors == 1 ? Rows::kRun : 1;  // where loads are scarce and registers are not
   typename Product::Sums sums[kRows][kVectors];
   YOLORT_UNROLL
@@ -127,20 +139,27 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
     }
   } while ((step += kRun) < steps);
   const Tile<Product> end = tile;  // a copy, which the stores below cannot change
-  if constexpr (!kScaled) {
-    if (end.fused.output) return end.fused.finish(sums);
-  }
+  Vector results[kRows][kVectors];
   YOLORT_UNROLL
   for (int row = 0; row < kRows; ++row) {
     YOLORT_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      float* to = end.sums + row * end.sums_stride + v * kLanes;
       if constexpr (kScaled) {
-        store(to, to_floats(sums[row][v]) * load(end.start + v * kLanes) * splat(end.row_scales[row]));
+        results[row][v] =
+            fma(to_floats(sums[row][v]) * splat(end.row_scales[row]), load(end.column_scales + v * kLanes),
+                load(end.start + row * end.start_stride + v * kLanes));
       } else {
-        store(to, sums[row][v]);
+        results[row][v] = sums[row][v];
       }
     }
+  }
+  if constexpr (!kScaled || kDirectInt16) {
+    if (end.fused.output) return end.fused.finish(results);
+  }
+  YOLORT_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    YOLORT_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(end.sums + row * end.sums_stride + v * kLanes, results[row][v]);
   }
 }
 

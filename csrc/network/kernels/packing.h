@@ -1,6 +1,7 @@
 // Weights in the order in which the microkernel reads them.
 #pragma once
 
+#include "network/kernels/int16.h"
 #include "network/kernels/microkernel.h"
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
@@ -40,11 +41,15 @@ class PackedFilter {
       : panels(outputs),
         steps(divided_up(depth, kPerStep)),
         bias(packed_by_channel(packing, filter.bias)),
-        weights_(allocate<Element>(packing, size_t{1} * panels.channels() * steps * kPerStep)) {
+        weights_(allocate<Element>(packing, size_t{1} * panels.channels() * steps * kPerStep)),
+        scales_(kIsScaled<Product> ? allocate<float>(packing, panels.channels()) : nullptr) {
     const int64_t each = filter.weights.count / outputs;
     packing.pool.run(panels.count(), [&](int panel, int) {
       const int first = panels.first(panel), width = panels.width(panel);
       Element* to = weights_ + int64_t{first} * steps * kPerStep;
+      float gains[kPanel];
+      std::fill_n(gains, kPanel, 1.f);
+      if constexpr (kIsScaled<Product>) find_scales(filter, outputs, first, width, gains);
       // Each weight's rounding error is carried into the next. Inputs are mostly positive, so errors of one sign would
       // add up to a bias.
       float carried[kPanel] = {};
@@ -53,7 +58,7 @@ class PackedFilter {
         const int index = index_of(k);
         if (index < 0) continue;
         for (int n = 0; n < std::min(width, outputs - first); ++n)
-          carried[n] += at(filter.weights, (first + n) * each + index);
+          carried[n] += gains[n] * at(filter.weights, (first + n) * each + index);
         for (int n = 0; n < width; n += kLanes) {
           store(rounded + n, load(carried + n));
           store(carried + n, load(carried + n) - load(rounded + n));
@@ -68,12 +73,32 @@ class PackedFilter {
     return reinterpret_cast<const char*>(weights_) + 4 * words;
   }
 
+  // For int16, what each output channel's integers stand for.
+  const float* scales(int panel) const { return scales_ ? scales_ + panels.first(panel) : nullptr; }
+
   const Panels panels;
   const int steps;
   const float* const bias;
 
  private:
+  void find_scales(const Filter& filter, int outputs, int first, int width, float* gains) {
+    const int64_t each = filter.weights.count / outputs;
+    float squares[kPanel] = {};
+    for (int64_t k = 0; k < each; ++k) {
+      for (int n = 0; n < std::min(width, outputs - first); ++n) {
+        const float weight = at(filter.weights, (first + n) * each + k);
+        squares[n] += weight * weight;
+      }
+    }
+    for (int n = 0; n < width; n += kLanes) {
+      const Vector unit = int16_unit(load(squares + n));
+      store(scales_ + first + n, unit);
+      store(gains + n, splat(1) / unit);
+    }
+  }
+
   Element* weights_;
+  float* scales_;
 };
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

@@ -50,6 +50,10 @@ YOLORT_ALWAYS_INLINE void store(int16_t* to, Vector values) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(values)));
 }
 
+YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
+  return to_floats(_mm512_cvtepi16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+}
+
 // Two vectors, rounded to int16 and interleaved.
 YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
   return _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_cvtps_epi32(even), _mm512_slli_epi32(_mm512_cvtps_epi32(odd), 16));
@@ -88,8 +92,9 @@ YOLORT_ALWAYS_INLINE Vector times_power_of_two(Vector a, Vector x) {
 }
 
 YOLORT_ALWAYS_INLINE Integers add_products(Integers sums, Integers a, Integers b) {
-  sums = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
-  asm("" : "+x"(sums));  // or GCC does all of a step's multiplications first, and runs out of registers
+  // With intrinsics, GCC copies accumulators, or does all of a step's multiplications first and runs out of registers.
+  Integers products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
   return sums;
 }
 
@@ -97,6 +102,10 @@ YOLORT_ALWAYS_INLINE void store(int16_t* to, Vector values) {
   const __m256i whole = _mm256_cvtps_epi32(values);
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1)));
+}
+
+YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
+  return to_floats(_mm256_cvtepi16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 
 YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {

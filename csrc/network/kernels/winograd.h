@@ -59,6 +59,7 @@ class WinogradLayer final : public Layer {
  private:
   using Value = typename Product::Element;
   static constexpr int kSide = Weights::kSide, kPositions = Weights::kPositions;
+  static constexpr float kZeros[kPanel] = {};
   static constexpr int kCachedWeights = 400 << 10, kSmallBatch = 24, kLargeBatch = 54;
   static constexpr int kSumsStride = kPositions * kPanel + kChannelBlock;  // odd in cache lines, as is Inputs::stride
 
@@ -153,14 +154,6 @@ class WinogradLayer final : public Layer {
     if constexpr (Weights::kScaled) round_to_int16(work, squares, inputs, slot);
   }
 
-  // Adds up the lanes of each of the first `kCount` vectors, and leaves the sums side by side in the first vectors.
-  template <int kCount, int kWidth = kLanes>
-  static YOLORT_ALWAYS_INLINE void add_lanes(Vector* vectors) {
-    YOLORT_UNROLL
-    for (int i = 0; i < kCount; i += 2) vectors[i / 2] = pair_sums(vectors[i], vectors[std::min(i + 1, kCount - 1)]);
-    if constexpr (kWidth > 2) add_lanes<(kCount + 1) / 2, kWidth / 2>(vectors);
-  }
-
   YOLORT_ALWAYS_INLINE void round_to_int16(const float* work, Vector* squares, const Inputs inputs, int slot) const {
     add_lanes<kPositions>(squares);
     float units[padded(kPositions)], gains[padded(kPositions)];
@@ -189,10 +182,10 @@ class WinogradLayer final : public Layer {
     for (int position = 0; position < kPositions; ++position) {
       const Value* values = inputs.values + position * inputs.stride;
       const DenseRows rows{reinterpret_cast<const char*>(values), static_cast<int64_t>(sizeof(Value)) * channels_};
-      multiply<Product>(
-          rows, count, width / kLanes,
-          {weights_.weights(panel, position), weights_.steps, weights_.scales(panel, position), 0,
-           sums + position * width, kPositions * width + kChannelBlock, inputs.scales + position * inputs.tiles});
+      multiply<Product>(rows, count, width / kLanes,
+                        {weights_.weights(panel, position), weights_.steps, kZeros, 0, sums + position * width,
+                         kPositions * width + kChannelBlock, inputs.scales + position * inputs.tiles,
+                         weights_.scales(panel, position)});
     }
     for (int i = 0; i < count; ++i) {
       transform_output(sums + i * (kPositions * width + kChannelBlock), first + i, panel, epilogue);

@@ -83,14 +83,4 @@ double weight_coefficient(int point, int tap) {
   return value;
 }
 
-// In int16, each vector along the input channels is scaled to this Euclidean length. No element can then overflow 16
-// bits, and by Cauchy-Schwarz no sum can overflow 32, whatever the values. So nothing is calibrated.
-constexpr float kInt16Length = 32700;
-
-// What an integer stands for, given the sum of the squares.
-YOLORT_ALWAYS_INLINE Vector int16_unit(Vector squares) {
-  constexpr float kLeastSquares = 1e-30f;  // below which squares may have been flushed to zero
-  return square_root(squares + splat(kLeastSquares)) * splat(1 / kInt16Length);
-}
-
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

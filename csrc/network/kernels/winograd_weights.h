@@ -10,7 +10,7 @@ template <class Product, int kOutputs>
 class WinogradWeights {
  public:
   static constexpr int kSide = kOutputs + 2, kPositions = kSide * kSide;
-  static constexpr bool kScaled = std::is_same_v<Product, Int16Product>;
+  static constexpr bool kScaled = kIsScaled<Product>;
 
   WinogradWeights(const PackingContext& packing, const Filter& filter, int inputs, int outputs)
       : panels(outputs),
@@ -41,7 +41,7 @@ class WinogradWeights {
     return reinterpret_cast<const char*>(words_ + int64_t{steps} * start(panel, position));
   }
 
-  // For int16, what each output channel's integers stand for. Otherwise zeros, for the sums to start from.
+  // For int16, what each output channel's integers stand for.
   const float* scales(int panel, int position) const { return scales_ + start(panel, position); }
 
   const Panels panels;

@@ -24,6 +24,8 @@ class FusedConvolution(ops.Operation):
     pool: bool = False  # it ends with the largest of each 2x2 pixels
     gain: tuple[float, ...] = (1.0, 1.0, 1.0)  # these two are applied to the image, and not to its padding
     shift: tuple[float, ...] = (0.0, 0.0, 0.0)
+    gate: int = -1  # the tensor of scores that says where it is needed; once scheduled, its buffer. See sparse.py
+    reach: int = 0  # how many pixels around a passing score it is needed
 
 
 def for_kernels(network: Network) -> Network:

@@ -3,11 +3,13 @@
 import functools
 import math
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from yolort import _C
-from yolort.backends.cpu_kernels.fusion import for_kernels, fused
+from yolort.backends.cpu_kernels.fusion import FusedConvolution, for_kernels, fused
+from yolort.backends.cpu_kernels.sparse import with_gates, with_split_heads
 from yolort.backends.views import View, schedule
 from yolort.common.errors import YolortError
 from yolort.core.heads import map_heads, tensors_of
@@ -49,7 +51,13 @@ class PackedNetwork:
         self._network = for_kernels(network)
         shapes = self._network.shapes(sizes[0])
         channels = {tensor: shape.channels for tensor, shape in shapes.items()}
-        self.steps, self._buffers, self.heads = schedule(fused(self._network, sizes), channels, _C.CHANNEL_BLOCK)
+        gated = with_gates(fused(self._network, sizes))
+        self.steps, self._buffers, self.heads = schedule(gated, channels, _C.CHANNEL_BLOCK)
+        for index, step in enumerate(self.steps):
+            if isinstance(operation := step.operation, FusedConvolution) and operation.gate >= 0:
+                self.steps[index] = step._replace(
+                    operation=replace(operation, gate=self._buffers.index(operation.gate))
+                )
         self.outputs = sorted(view.buffer for view in tensors_of(self.heads))
         storages = {0: "image"} | dict.fromkeys(self.outputs, "output")
         buffers = [(storages.get(number, "arena"), channels[tensor]) for number, tensor in enumerate(self._buffers)]
@@ -86,7 +94,7 @@ class _Lane:
             return flat[view.buffer].reshape(1, rows, columns, channels).transpose(0, 3, 1, 2)
 
         run = functools.partial(self._runner.run, plan, flat[0], [flat[buffer] for buffer in self._packed.outputs])
-        return BoundNetwork(flat[0].reshape(1, *shapes[0]), map_heads(channels_last, self._packed.heads), run)
+        return BoundNetwork(flat[0].reshape(1, *shapes[0]), map_heads(channels_last, self._packed.heads), run, run)
 
 
 def pack(plan: Plan, instructions: str, threads: int) -> PackedNetwork:
@@ -94,7 +102,8 @@ def pack(plan: Plan, instructions: str, threads: int) -> PackedNetwork:
     sizes = [info.spec.size, (info.stride, info.stride)] if info.stride else [info.spec.size]
     assert plan.network
     try:
-        packed = PackedNetwork(plan.network, sizes, instructions, _precision_on(instructions, info.precision), threads)
+        network = with_split_heads(plan.network, info.spec)
+        packed = PackedNetwork(network, sizes, instructions, _precision_on(instructions, info.precision), threads)
         _, shapes = packed.plan(info.spec.size)
         for head, (channels, *grid) in zip(packed.heads, info.head_shapes, strict=True):
             parts = [shapes[view.buffer] for view in tensors_of([head])]

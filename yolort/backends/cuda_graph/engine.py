@@ -20,7 +20,7 @@ from yolort.core.cuda_threads import capture_lock
 from yolort.core.detections import Detections
 from yolort.core.driver import Gpu
 from yolort.core.frame import Frame
-from yolort.core.heads import HeadTensors, tensors_of
+from yolort.core.heads import Head, HeadTensors, map_heads
 from yolort.core.interfaces import Stopwatch, Trace
 from yolort.core.plan import Plan, PlanInfo
 from yolort.core.postprocess import Boxes, Postprocess, Thresholds, decoded_boxes
@@ -165,6 +165,7 @@ class GpuEngine:
         self.executor, self.max_det = network.executor, info.max_det
         self.lanes, self.precision, self.batch = len(streams), info.precision, info.batch
         self._streams = streams
+        self._heads = info.spec.heads
         self._lanes = [_Lane(stream, network, info) for stream in streams]
         self._turns = itertools.cycle(self._lanes)
         network.warmed()
@@ -229,7 +230,7 @@ class GpuEngine:
                 slot = lane.start(batch, settings)
                 lane.finish()
                 images = _on_host(slot.images[:, :3])
-                heads = [np.concatenate(list(map(_on_host, tensors_of([head]))), axis=1) for head in slot.heads]
+                heads = list(map(Head.joined, self._heads, map_heads(_on_host, slot.heads)))
                 for image, found in enumerate(slot.found(len(batch))):
                     traces.append(Trace(images[image], [head[image] for head in heads], found, slot.decoded(image)))
         return traces
