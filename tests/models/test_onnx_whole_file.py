@@ -13,6 +13,7 @@ import yolort
 from benchmarks.torch_peers import import_onnxruntime
 from yolort import YolortError
 from yolort.common.errors import VerificationError
+from yolort.compiler.verify import verify
 from yolort.core import reference
 from yolort.core.plan import read_plan, record_path
 from yolort.core.preprocessing import GREY_WEIGHTS
@@ -130,7 +131,7 @@ def test_a_contradicted_family_is_obeyed_and_reported(tmp_path, caplog):
     plan = built(files.v8(), tmp_path, family="yolox")
     assert read_plan(plan).info.spec.preprocessing.white == 255
     assert "--family yolox is obeyed, but the images contradict it" in caplog.text
-    assert "WHICH THE IMAGES CONTRADICT" in yolort.verify(plan)["assumed"][0]
+    assert "WHICH THE IMAGES CONTRADICT" in verify(plan)["assumed"][0]
 
 
 @pytest.mark.slow

@@ -135,7 +135,7 @@ def _trial(
     empty = rows.copy()
     empty[:, score_columns] = 0
     filled = empty.copy()
-    filled[np.ix_(at, score_columns)] = stored
+    filled[at[:, None], list(score_columns)] = stored
     if found.table_format:
         filled[at, :4] = found.table_format.from_boxes(boxes, size)
     elif isinstance(found, HeadExtraction):  # YOLOX's offsets and logarithms, relative to each box at rest

@@ -33,7 +33,7 @@ _OBJECTS = {
 # Another input is shown to be better if the objects' mean score with it is at least _CONFIDENT, and higher by a margin.
 # In published models a wrong colour order gains 0.01 at most, and a wrong range nothing.
 _CONFIDENT, _CERTAIN = 0.5, 0.95
-_COLOUR_MARGIN, _RANGE_MARGIN = 0.06, 0.17
+_COLOUR_MARGIN, _RANGE_MARGIN = 0.06, 0.1
 
 
 def with_input(preprocessing: Preprocessing, text: str) -> Preprocessing:
@@ -93,17 +93,25 @@ class Verdict(NamedTuple):
 def check_input(first_layer: FirstLayer, network: Reference, spec: Spec) -> Verdict:
     own = spec.preprocessing
     names = [name.casefold() for name in spec.names]
-    can_tell = len(set(names) & set(_OBJECTS)) > 1  # one object's score is too noisy
+    objects = [name for name in _OBJECTS if name in names]
+    can_tell = len(objects) > 1  # one object's score is too noisy
 
     @functools.cache
+    def score_of(name: str, preprocessing: Preprocessing, mirrored: bool) -> float:
+        return _score(network, replace(spec, preprocessing=preprocessing), name, names.index(name), mirrored)
+
     def score(preprocessing: Preprocessing, mirrored: bool = False) -> float:
-        return _mean_score(network, replace(spec, preprocessing=preprocessing), names, mirrored)
+        return float(np.mean([score_of(name, preprocessing, mirrored) for name in objects]))
 
     def is_better(other: Preprocessing, margin: float) -> bool:
         """The mirrored images are a second opinion."""
-        if score(own) + margin > _CERTAIN or not first_layer.suits(other):
+        if other == own or not first_layer.suits(other):
             return False
-        if score(other) < max(score(own) + margin, _CONFIDENT):
+        spare = len(objects) * (_CERTAIN - max(score(own) + margin, _CONFIDENT))
+        for name in objects:  # each costs a run of the network, so this stops once the margin is out of reach
+            if spare >= 0:
+                spare -= _CERTAIN - score_of(name, other, False)
+        if spare < 0:
             return False
         return score(other) + score(other, True) > score(own) + score(own, True) + 2 * margin
 
@@ -124,17 +132,12 @@ def check_input(first_layer: FirstLayer, network: Reference, spec: Spec) -> Verd
     return Verdict(cause)
 
 
-def _mean_score(network: Reference, spec: Spec, names: list[str], mirrored: bool) -> float:
-    """Of the objects in the built-in images for which the model has a class."""
-    found = []
-    for path, (name, corners) in zip(builtin_images(), _OBJECTS.items(), strict=True):
-        if name not in names:
-            continue
-        frame = as_frame(path)
-        image, geometry = reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing)
-        boxes, scores = reference.decode(network(image[..., ::-1] if mirrored else image, None), spec, Settings(0.0))
-        if mirrored:
-            boxes[:, [0, 2]] = spec.size[0] - boxes[:, [2, 0]]
-        is_there = box_iou(to_source(boxes, geometry), np.multiply(corners, frame.size * 2)) > 0.5
-        found.append(scores[is_there, names.index(name)].max(initial=0))
-    return float(np.mean(found))
+def _score(network: Reference, spec: Spec, name: str, label: int, mirrored: bool) -> float:
+    """Of one of `_OBJECTS`, in its built-in image."""
+    frame = as_frame(dict(zip(_OBJECTS, builtin_images(), strict=True))[name])
+    image, geometry = reference.preprocess(frame, spec.size, spec.resize, spec.preprocessing)
+    boxes, scores = reference.decode(network(image[..., ::-1] if mirrored else image, None), spec, Settings(0.0))
+    if mirrored:
+        boxes[:, [0, 2]] = spec.size[0] - boxes[:, [2, 0]]
+    is_there = box_iou(to_source(boxes, geometry), np.multiply(_OBJECTS[name], frame.size * 2)) > 0.5
+    return float(scores[is_there, label].max(initial=0))

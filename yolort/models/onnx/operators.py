@@ -123,7 +123,7 @@ def _nms(a: Attributes, boxes: np.ndarray, scores: np.ndarray, *rest: np.ndarray
     for image, label in np.ndindex(scores.shape[:2]):
         left = np.flatnonzero(scores[image, label] > least_score)
         left = left[np.argsort(-scores[image, label, left], kind="stable")]
-        for _ in range(most):
+        for _ in range(int(most)):
             if not len(left):
                 break
             best, left = left[0], left[1:]
@@ -135,7 +135,7 @@ def _nms(a: Attributes, boxes: np.ndarray, scores: np.ndarray, *rest: np.ndarray
 
 
 def _gather_elements(a: Attributes, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
     places[a.get("axis", 0)] = indices
     return np.asarray(x[tuple(places)])
 
