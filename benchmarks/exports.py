@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import frames, runtimes, workloads
+from benchmarks import frames, openvino_peer, runtimes, workloads
 from benchmarks.compare import Bench, Case, Maker, box_fault, compare
 from benchmarks.peers import NotAvailableError, Result
 from yolort import Detector
@@ -23,6 +23,7 @@ from yolort.core.settings import Settings
 from yolort.core.threads import usable_cores
 from yolort.graph.imported_model import ImportedModel
 
+_CALIBRATION_PHOTOS = 24
 _WIDE = 640, 384  # what ultralytics' predictor computes for a 16:9 frame
 
 
@@ -53,6 +54,16 @@ def _openvino(bench: Bench, model: ImportedModel, precision: str) -> runtimes.Ru
     return run
 
 
+def _pipeline(
+    bench: Bench, model: ImportedModel, precision: str, settings: Settings, int8: bool
+) -> Callable[[], Result]:
+    photos = workloads.photos(bench.data, _CALIBRATION_PHOTOS) if int8 else []
+    call = functools.partial(openvino_peer.pipeline(model, precision, settings, photos), workloads.frame())
+    if fault := box_fault(call(), _reference_boxes(model, settings), workloads.CONF, 0.6 if int8 else 0.8):
+        raise ValueError(fault)
+    return call
+
+
 def _new_shapes(plan: Plan, instructions: str) -> str:
     """The time to get ready for each shape that the plan can meet."""
     bind = open_network(plan, instructions, usable_cores()).lanes[0]
@@ -78,8 +89,11 @@ def _on_cpu(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
         "yolort, fp32, the whole call": functools.partial(_checked, exact, workloads.frame(), wide),
         f"{ours}, rect=False": functools.partial(_checked, detector, workloads.frame(), square, False),
     }
-    for precision in ["bf16", "fp32"] if "bf16" in native_precisions() else ["fp32"]:
-        makers[f"OpenVINO, {precision}, the network alone"] = functools.partial(_openvino, bench, wide, precision)
+    floats = "bf16" if "bf16" in native_precisions() else "fp32"
+    peer = functools.partial(_pipeline, bench, wide, floats, detector.settings())
+    makers[f"OpenVINO, {floats}, the network alone"] = functools.partial(_openvino, bench, wide, floats)
+    makers[f"OpenVINO + torchvision, {floats}"] = functools.partial(peer, False)
+    makers["OpenVINO + torchvision, int8"] = functools.partial(peer, True)
     case = compare(name, makers, None, bench.seconds)
     if plan.info.stride and (instructions := instruction_set()):
         case.facts["a new shape"] = _new_shapes(plan, instructions)

@@ -77,7 +77,11 @@ def stages(folder: Path) -> list[list[Check]]:
         [Check("kernel times", f"{benchmarks} preprocess postprocess loss --out {out}/kernels", 50)],
         [Check("frame times", f"{benchmarks} frames --models yolov3-416 --out {out}/frames", 100)],
         [Check("CPU kernels", f"{on_cpu} --models yolov8n-640 --out {out}/threads", 30)],
-        [Check("exports", f"{benchmarks} exports --out {out}/exports", 60)],
+        [
+            Check(
+                "exports", f"{benchmarks} exports --models yolov8n-640 yolo11n-640 yolo26n-640 --out {out}/exports", 60
+            )
+        ],
     ]
 
 

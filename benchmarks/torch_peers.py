@@ -121,11 +121,15 @@ def onnx_runtime(graph: onnx.ModelProto) -> Callable[[np.ndarray], Sequence[np.n
 
 
 def openvino(graph: onnx.ModelProto, spec: Spec, precision: str) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
-    """With the scaling, colour order and layout inside the network, as OpenVINO's guide advises."""
     require("openvino")
-    ov = import_openvino()
     network = core().read_model(graph.SerializeToString())
     network.reshape([1, 3, spec.size[1], spec.size[0]])
+    return on_bytes(network, precision)
+
+
+def on_bytes(network: Any, precision: str) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
+    """An OpenVINO model with the scaling, colour order and layout inside it, as OpenVINO's guide advises."""
+    ov = import_openvino()
     steps = ov.preprocess.PrePostProcessor(network)
     steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
     steps.input().model().set_layout(ov.Layout("NCHW"))

@@ -39,7 +39,7 @@ IMPORTED = {
     "yolov5n-640": "models/onnx/yolov5n_fp16.onnx",
     "yolox-nano-416": "models/onnx/yolox_nano.onnx",
 }
-ULTRALYTICS = "yolov8n-640", "yolo11n-640", "yolo26n-640"
+ULTRALYTICS = "yolov8n-640", "yolo11n-640", "yolo26n-640", "yolov5n-640"
 
 frame = functools.cache(sample_frame)
 

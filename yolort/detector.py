@@ -22,7 +22,7 @@ from yolort.core.interfaces import Engine, FrameDetector
 from yolort.core.options import Options, settle, to_settings
 from yolort.core.plan import Plan, is_unverified, read_plan
 from yolort.core.settings import Settings
-from yolort.core.threads import thread_count
+from yolort.core.threads import map_ahead, thread_count
 from yolort.core.tiles import detect_tiled
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from yolort.video.pipeline.stream import Stream
 
 
+_MOST_DECODERS = 8  # each holds a whole image
 _DECODED_BYTES = 128 * 2**20  # of a call's files, before they are run and let go
 _reopening = threading.Lock()
 
@@ -146,8 +147,11 @@ class Detector:
         chosen = self.options | options
         group: list[Frame] = []
         decoded = 0
-        for item in frames if _is_batch(frames) else [frames]:
-            frame = as_frame(item, chosen.get("color"), chosen.get("bits"))
+        read = functools.partial(as_frame, color=chosen.get("color"), bits=chosen.get("bits"))
+        items = frames if _is_batch(frames) else [frames]
+        are_files = len(items) > 1 and all(isinstance(item, str | os.PathLike) for item in items)
+        read_frames = map_ahead(read, items, min(self.threads, _MOST_DECODERS)) if are_files else map(read, items)
+        for item, frame in zip(items, read_frames, strict=True):
             group.append(frame)
             decoded += frame.arrays[0].size if is_encoded(item) else 0
             if decoded >= _DECODED_BYTES and len(group) % self.engine.batch == 0:

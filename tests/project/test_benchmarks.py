@@ -115,7 +115,11 @@ def test_yolov3_needs_no_launch_for_bias_activation_residual_or_concatenation():
 
 @pytest.mark.slow
 def test_an_export_is_timed_at_the_frames_shape(data, tmp_path):
+    pytest.importorskip("cv2")
     arguments = "exports --models yolo26n-640 --device cpu --seconds 0.01 --out".split()
     assert command.main([*arguments, str(tmp_path)]) == 0
     text = (tmp_path / "cpu.md").read_text()
-    assert all(row in text for row in ("| yolort, fp32, the whole call |", "| OpenVINO, fp32, the network alone |"))
+    assert all(
+        row in text
+        for row in ("| yolort, fp32, the whole call |", ", the network alone |", "| OpenVINO + torchvision, ")
+    )

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -88,11 +88,18 @@ def build_int8(
             return on_engine(compiled(model, precision), score)
         return score(_in_torch(model, spec, settings, device))
 
+    def calibrated(frames: Iterable[Frame]) -> Quantiser:
+        result = Quantiser(graph, QuantisationConfig(backend.symmetric_int8, backend.largest_int8_weight), device)
+        result.calibrate(ops.preprocess([frame], spec.size, spec.resize, spec.preprocessing)[0] for frame in frames)
+        return result
+
+    first = check.read(check.for_ranges[0])
+    if backend.compiles_quickly:  # the search takes minutes, so say first if it is not worth them
+        rough = calibrated([first])
+        _speed_up(compiled(rough.quantised(rough.layers), "int8"), usual, first, device, "With every layer quantised, ")
     baseline = assess(graph, "fp32", check.baseline)
-    quantiser = Quantiser(graph, QuantisationConfig(backend.symmetric_int8, backend.largest_int8_weight), device)
     with progress() as bar:
-        frames = map(check.read, bar.track(check.for_ranges, description="finding ranges"))
-        quantiser.calibrate(ops.preprocess([frame], spec.size, spec.resize, spec.preprocessing)[0] for frame in frames)
+        quantiser = calibrated(map(check.read, bar.track(check.for_ranges, description="finding ranges")))
     total = len(quantiser.layers)
 
     @functools.cache
@@ -136,7 +143,7 @@ def build_int8(
                 "unseen_images": check.unseen_count,
                 "layers": total,
                 "float_layers": floats,
-                "speed_up": _speed_up(plan, usual, check.read(check.for_ranges[0]), device) if runs_here else None,
+                "speed_up": _speed_up(plan, usual, first, device) if runs_here else None,
             }
             log.info("int8: %s.", describe_int8(record))
             if "unseen" in scores and loss(scores, "unseen") > budget:
@@ -148,7 +155,7 @@ def build_int8(
     )
 
 
-def _speed_up(plan: Plan, usual: Plan, frame: Frame, device: str) -> float:
+def _speed_up(plan: Plan, usual: Plan, frame: Frame, device: str, when: str = "") -> float:
     with contextlib.closing(open_engine(plan, device)) as fast, contextlib.closing(open_engine(usual, device)) as slow:
         engines = {"int8": fast, "float": slow}
         times = measure(
@@ -156,7 +163,9 @@ def _speed_up(plan: Plan, usual: Plan, frame: Frame, device: str) -> float:
         )
     ratio = times["float"].p50 / times["int8"].p50
     if ratio < _WORTH_IT:
-        log.warning("int8 is no faster here: %.2fx the speed of %s. Leave out --precision.", ratio, slow.precision)
+        log.warning(
+            "%sint8 is no faster here: %.2fx the speed of %s. Leave out --precision.", when, ratio, slow.precision
+        )
     else:
-        log.info("int8 runs at %.2fx the speed of %s.", ratio, slow.precision)
+        log.info("%sint8 runs at %.2fx the speed of %s.", when, ratio, slow.precision)
     return ratio

@@ -1,14 +1,20 @@
-"""How many of this machine's cores the process may use."""
+"""How many of this machine's cores the process may use, and sharing work among them."""
 
 import itertools
 import math
 import numbers
 import os
 import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from yolort.common.errors import YolortError
 
+T = TypeVar("T")
+U = TypeVar("U")
 _MOST_THREADS = 1024
 
 
@@ -51,3 +57,15 @@ def thread_count(threads: int | None) -> int:
     if not isinstance(threads, numbers.Integral) or not 1 <= int(threads) <= _MOST_THREADS:
         raise YolortError(f"threads is {threads!r}. Use a whole number from 1 to {_MOST_THREADS}.")
     return int(threads)
+
+
+def map_ahead(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
+    """`map` on several threads. Unlike an executor's own, it keeps only one result a thread waiting."""
+    waiting: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(threads, "yolort-read") as pool:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
