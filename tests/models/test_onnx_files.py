@@ -73,6 +73,7 @@ def test_a_file_is_refused_by_name(make, message, tmp_path):
         import_onnx(saved(make(), tmp_path))
 
 
+@pytest.mark.slow
 def test_damaged_bytes_give_only_our_errors(tmp_path):
     content, path, chance = files.v5().SerializeToString(), tmp_path / "model.onnx", random.Random(0)
     for damaged in b"", b"<html>", content[: len(content) // 2], b"version https://git-lfs.github.com/spec/v1":

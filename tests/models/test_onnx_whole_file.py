@@ -146,16 +146,27 @@ def test_a_published_model_shows_its_colour_order_and_normalisation(data, tmp_pa
         import_onnx(saved(model, tmp_path))
 
 
+def resizing(model, sides):
+    model.graph.initializer.append(numpy_helper.from_array(np.array([1, 3, HEIGHT, WIDTH]), "inner"))
+    model.graph.node.insert(0, helper.make_node("Resize", ["any", "", "", "inner"], ["images"], mode="linear"))
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("any", onnx.TensorProto.FLOAT, [1, 3, *sides]))
+    return model
+
+
 @pytest.mark.parametrize("sides", [("height", "width"), (300, 200)])
 def test_a_file_that_resizes_its_input_is_built_at_its_inner_size_and_stretches(sides, tmp_path):
     model = files.v8(ULTRALYTICS | {"imgsz": ""})
     wanted = in_onnx_runtime(model)
-    model.graph.initializer.append(numpy_helper.from_array(np.array([1, 3, HEIGHT, WIDTH]), "inner"))
-    model.graph.node.insert(0, helper.make_node("Resize", ["any", "", "", "inner"], ["images"], mode="linear"))
-    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("any", onnx.TensorProto.FLOAT, [1, 3, *sides]))
-    spec = import_onnx(path := saved(model, tmp_path)).spec
+    spec = import_onnx(path := saved(resizing(model, sides), tmp_path)).spec
     assert (spec.size, spec.resize) == ((WIDTH, HEIGHT), "stretch")
     assert_same_scores(path, wanted)
+
+
+def test_a_static_file_that_scales_its_boxes_back_keeps_its_outer_size(tmp_path):
+    boxes, scores = files.anchor_free(net := Net())
+    model = net.model({"output0": net.Concat(net.Mul(boxes, 2.0), scores, axis=1)}, ULTRALYTICS)
+    spec = read_plan(built(resizing(model, (2 * HEIGHT, 2 * WIDTH)), tmp_path)).info.spec
+    assert (spec.size, spec.resize) == ((2 * WIDTH, 2 * HEIGHT), "stretch")
 
 
 def test_a_grey_model_gets_the_frame_in_grey(tmp_path):

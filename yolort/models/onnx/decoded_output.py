@@ -37,21 +37,21 @@ def find_decoded_output(
     table: TailProbe, size: tuple[int, int], classes: int | None, extra_columns: int
 ) -> DecodedOutput | None:
     """`classes` is the number of names, if there are any. `extra_columns` are those of masks or keypoints."""
-    if table.columns - extra_columns <= 4 or not table.levels:
-        return None
-    formats = [TableFormat(corners, normalised, False) for corners in (False, True) for normalised in (False, True)]
-    at_rest = table.read(table.random_logits(0, spread=0))
-    formats = [
-        table_format for table_format in formats if _lie_on_a_grid(table_format.boxes(at_rest, size), table, size)
-    ]
-    if not formats:
+    formats = formats_on_grid(table, size)
+    if not formats or table.columns - extra_columns <= 4:
         return None
     end = table.columns - extra_columns
-    columns = _score_columns(table.sample[1][:, :end], at_rest[:, :end])
+    columns = _score_columns(table.sample[1][:, :end], table.at_rest[:, :end])
     is_split = columns[-1] - columns[0] >= len(columns)
     objectness = is_split or _has_objectness(table, len(columns), classes)
     # Small boxes given by their corners also lie on the grid if they are read as centres, but not the reverse.
     return DecodedOutput(table, formats[-1]._replace(objectness=objectness), columns)
+
+
+def formats_on_grid(table: TailProbe, size: tuple[int, int]) -> list[TableFormat]:
+    """The readings of a table's first four columns that give a box at each cell."""
+    formats = [TableFormat(corners, normalised, False) for corners in (False, True) for normalised in (False, True)]
+    return [one for one in formats if table.levels and _lie_on_a_grid(one.boxes(table.at_rest, size), table, size)]
 
 
 def _score_columns(rows: np.ndarray, at_rest: np.ndarray) -> list[int]:

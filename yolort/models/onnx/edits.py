@@ -39,19 +39,21 @@ def _unfused(write: GraphWriter, node: NodeProto) -> str | None:
     return write.node(activation, y, **dict(zip(("alpha", "beta"), parameters, strict=False)))
 
 
-def remove_inner_resize(model: onnx.ModelProto, interpreter: ReferenceInterpreter) -> bool:
-    """A file that stretches any image to one size becomes a file of that size. False for any other file."""
-    stem = list(itertools.takewhile(lambda node: node.op_type != "Conv", interpreter.dense))
+def inner_resize(interpreter: ReferenceInterpreter) -> NodeProto | None:
+    """The node with which a file stretches any image to one size."""
+    stem = itertools.takewhile(lambda node: node.op_type != "Conv", interpreter.dense)
     resize = next((node for node in stem if node.op_type == "Resize"), None)
     if resize is None or interpreter.shapes[resize.input[0]] != interpreter.shapes[interpreter.image]:
-        return False
+        return None
     name = resize.output[0]
-    shape = interpreter.shapes[name]
     other_image = interpreter.batched(np.zeros((3, 37, 91), np.float32))
-    if interpreter.for_another_size({}).run([name], other_image)[name].shape != shape:
-        return False
-    resize.CopyFrom(helper.make_node("Identity", resize.input[:1], [name]))
+    other_shape = interpreter.for_another_size({}).run([name], other_image)[name].shape
+    return resize if other_shape == interpreter.shapes[name] else None
+
+
+def remove_resize(model: onnx.ModelProto, interpreter: ReferenceInterpreter, resize: NodeProto) -> None:
+    """The file then takes the size that the node gave."""
     image = next(value for value in model.graph.input if value.name == interpreter.image)
-    for side, length in zip(image.type.tensor_type.shape.dim[2:], shape[2:], strict=True):
+    for side, length in zip(image.type.tensor_type.shape.dim, interpreter.shapes[resize.output[0]], strict=True):
         side.dim_value = length
-    return True
+    resize.CopyFrom(helper.make_node("Identity", resize.input[:1], resize.output))

@@ -25,8 +25,8 @@ from yolort.images import builtin_images
 from yolort.models.names import COCO_NAMES, Names, checked_names, default_names, listed
 from yolort.models.onnx import families, raw_heads
 from yolort.models.onnx.canonical import Canonical
-from yolort.models.onnx.decoded_output import DecodedOutput, find_decoded_output
-from yolort.models.onnx.edits import remove_inner_resize
+from yolort.models.onnx.decoded_output import DecodedOutput, find_decoded_output, formats_on_grid
+from yolort.models.onnx.edits import inner_resize, remove_resize
 from yolort.models.onnx.file import read_onnx
 from yolort.models.onnx.final_output import not_reproduced, own_postprocessing, reproduce_selection, stated_nms
 from yolort.models.onnx.head_extraction import HeadExtraction, extract_heads, refuse_rotated
@@ -87,12 +87,21 @@ class _Import:
         self.metadata = Metadata(model)
         refuse_other_tasks(model, self.metadata)
         self._trace(model, size)
-        self.stretches = remove_inner_resize(model, self.interpreter)
-        if self.stretches:
+        resize = inner_resize(self.interpreter)
+        self.stretches = resize is not None
+        if resize is not None and not self._has_boxes_at_input_size(model):
+            remove_resize(model, self.interpreter, resize)
             self._trace(model, size)
             log.info("The file stretches every image to %dx%d, so yolort does that in its place.", *self.size)
         self.wanted_size = self.size if size is None else parse_size(size)
         self.canonical = Canonical(model, self.interpreter)
+
+    def _has_boxes_at_input_size(self, model: onnx.ModelProto) -> bool:
+        """Whether a static file that resizes its input scales its boxes back."""
+        if self.input.is_dynamic:
+            return False
+        tables = probes(self.interpreter, Canonical(model, self.interpreter))
+        return any(formats_on_grid(table, self.size) for table in tables)
 
     def _trace(self, model: onnx.ModelProto, size: Size | None) -> None:
         self.input = read_input(model, self.metadata, size)

@@ -108,6 +108,11 @@ class TailProbe:
         return given, self.read(given)
 
     @functools.cached_property
+    def at_rest(self) -> np.ndarray:
+        """The table where every logit is zero."""
+        return self.read(self.random_logits(0, spread=0))
+
+    @functools.cached_property
     def levels(self) -> list[list[Reach]]:
         """The convolutions of each grid, in the order of the table's rows and then of its columns."""
         given, rows = self.sample
