@@ -2,7 +2,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -13,6 +12,7 @@ import yolort
 from yolort import Detector, YolortError, ops
 from yolort.images import builtin_images, read_rgb
 
+cv2 = pytest.importorskip("cv2")
 PATH = builtin_images()[1]
 RGB = read_rgb(PATH)
 BGR = RGB[..., ::-1].copy()
@@ -110,7 +110,7 @@ def test_a_result_knows_when_it_was_cut(detector, tiny_files, tmp_path):
 
 def test_the_planes_of_a_10_bit_frame_share_one_depth():
     y, chroma = np.full((4, 4), 200, np.uint16), np.full((2, 2), 512, np.uint16)
-    assert [int(plane[0, 0]) for plane in yolort.Frame.i420(y, chroma, chroma).arrays] == [50, 128, 128]
+    assert [int(plane[0, 0]) for plane in yolort.Frame.i420(y, chroma, chroma, bits=10).arrays] == [50, 128, 128]
 
 
 @pytest.mark.parametrize(

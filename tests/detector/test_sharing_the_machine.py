@@ -1,11 +1,12 @@
 """Threads, forks and memory: a Detector is not alone on its machine."""
 
+import functools
+import itertools
 import os
 import subprocess
 import sys
 import threading
 import weakref
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from support.processes import in_a_fork
 import yolort
 from yolort import Detector, YolortError
 from yolort.backends import host_engine as cpu
+from yolort.backends.cpu import CpuBackend
 from yolort.core import threads as hardware
 from yolort.core.plan import read_plan
 from yolort.images import builtin_images
@@ -59,10 +61,12 @@ def test_a_thread_count_that_is_none(threads, tiny_plan):
         Detector(tiny_plan, threads=threads)
 
 
-def test_one_thread_is_what_openvino_gets(tiny_plan):
-    with Detector(replace(read_plan(tiny_plan), program=None), threads=1) as detector:
-        compiled = detector.engine._idle.get()._run.args[0][0].get_compiled_model()
-        assert (compiled.get_property("INFERENCE_NUM_THREADS"), detector.engine.lanes) == (1, 1)
+def test_one_thread_is_what_openvino_gets(tiny_plan, monkeypatch):
+    plan = read_plan(tiny_plan)
+    monkeypatch.setattr("yolort._C.instruction_sets", list)
+    (bind,) = CpuBackend().open_network(plan, 1).lanes
+    compiled = bind(plan.info.spec.size).run.args[0][0].get_compiled_model()
+    assert compiled.get_property("INFERENCE_NUM_THREADS") == 1
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -80,7 +84,8 @@ print(len(tasks() - before), *sorted({"openvino", "onnx", "torch"} & set(sys.mod
 
 @pytest.fixture(params=[[1.0, 2.0], [2.0, 1.0]], ids=["own kernels", "OpenVINO"])
 def each_executor(request, monkeypatch):
-    monkeypatch.setattr("yolort.backends.cpu.milliseconds", lambda networks: request.param)
+    monkeypatch.setattr("yolort.backends.cpu.is_unmeasured", lambda: True)
+    monkeypatch.setattr("yolort.backends.cpu.median_latencies", lambda networks, info: request.param)
 
 
 @pytest.mark.usefixtures("each_executor")
@@ -121,7 +126,7 @@ def test_closing_during_a_batch_call_is_a_yolort_error(tiny_plan, monkeypatch):
 def test_a_long_list_of_files_is_never_all_in_memory(tiny_plan, monkeypatch):
     alive, most = weakref.WeakValueDictionary(), []
 
-    def read(path):
+    def read(path, bits):
         alive[len(most)] = pixels = np.zeros((1080, 1920, 3), np.uint8)
         most.append(len(alive))
         return pixels
@@ -129,3 +134,24 @@ def test_a_long_list_of_files_is_never_all_in_memory(tiny_plan, monkeypatch):
     monkeypatch.setattr("yolort.images.read_rgb", read)
     assert len(Detector(tiny_plan)(["photo.jpg"] * 100)) == 100
     assert max(most) < 30
+
+
+def test_ctrl_c_anywhere_in_the_engine_loses_no_lane(tiny_plan):
+    frame = np.zeros((9, 9, 3), np.uint8)
+
+    def interrupt(calls, at, stack, event, argument):
+        """Python raises it where a call into C returns."""
+        if event == "c_return" and stack.f_code.co_filename.endswith("engine.py") and next(calls) == at:
+            raise KeyboardInterrupt
+
+    with Detector(tiny_plan) as detector:
+        for at in itertools.count():
+            sys.setprofile(functools.partial(interrupt, itertools.count(), at))
+            try:
+                detector(frame)
+                break
+            except KeyboardInterrupt:
+                assert not any(lane.lock.locked() for lane in detector.engine._lanes)
+            finally:
+                sys.setprofile(None)
+    assert at > 2
