@@ -57,7 +57,9 @@ def test_a_loose_budget_quantises_every_layer(cli, tiny_files, pictures, tmp_pat
         18,
     )
     assert quantised_layers(tmp_path / "e.plan") == [True] * 5
-    assert ("no faster" in outcome.err) == (record["speed_up"] < 1.1)
+    before_the_search, _, after = outcome.err.partition("layers in float loses")
+    assert "With every layer quantised, int8" in before_the_search
+    assert ("no faster" in after) == (record["speed_up"] < 1.1)
     assert cli("verify", tmp_path / "e.plan").code == 0
 
 
