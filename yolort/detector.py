@@ -92,7 +92,7 @@ class Detector:
         self._engines = {os.getpid(): open_engine(plan, device, self.threads)}  # by process
         self._closed = False
         if isinstance(self._source, Path) and is_unverified(self._source):
-            from yolort.compiler.verify import verify_on_opening
+            from yolort.verification.verify import verify_on_opening
 
             try:
                 verify_on_opening(plan, self.engine)

@@ -13,9 +13,9 @@ from yolort import _C, Detector, YolortError
 from yolort.backends import cpu
 from yolort.backends.cpu import median_latencies as really_timed
 from yolort.backends.openvino import conversion, network
-from yolort.compiler.verify import verify
 from yolort.core.plan import read_plan
 from yolort.images import builtin_images
+from yolort.verification.verify import verify
 
 pytestmark = pytest.mark.skipif(not _C.instruction_sets(), reason="this processor has no AVX2")
 PICTURE = builtin_images()[0]

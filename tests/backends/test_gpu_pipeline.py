@@ -27,8 +27,6 @@ from yolort.backends.cuda_graph import engine as pipeline
 from yolort.backends.cuda_graph.stream import CudaStream
 from yolort.backends.cudnn import LoweredNetwork
 from yolort.backends.table import open_engine
-from yolort.compiler.expectation import builtin_cases, expect
-from yolort.compiler.verify import verify_engine
 from yolort.core import frame as frames_module
 from yolort.core.frame import as_frame
 from yolort.core.network.operations import Activation
@@ -37,6 +35,8 @@ from yolort.images import builtin_images, read_rgb
 from yolort.models.reference import torch_reference
 from yolort.models.to_onnx import to_onnx
 from yolort.ops import Settings, reference
+from yolort.verification.expectation import builtin_cases, expect
+from yolort.verification.verify import verify_engine
 
 PICTURES = builtin_images()
 BGR = read_rgb(PICTURES[1])[..., ::-1].copy()

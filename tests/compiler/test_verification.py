@@ -20,8 +20,6 @@ import yolort
 from yolort.backends.host_engine import HostEngine
 from yolort.backends.table import open_engine
 from yolort.common.errors import VerificationError
-from yolort.compiler.expectation import Expectation, builtin_cases, expect
-from yolort.compiler.verify import verify_engine
 from yolort.core.interfaces import BoundNetwork, HostNetwork
 from yolort.core.plan import Plan, PlanInfo
 from yolort.graph.in_torch.interpreter import TorchInterpreter
@@ -30,6 +28,8 @@ from yolort.graph.in_torch.windows import convolve
 from yolort.graph.precision import with_precision
 from yolort.models.reference import torch_reference
 from yolort.models.to_onnx import to_onnx
+from yolort.verification.expectation import Expectation, builtin_cases, expect
+from yolort.verification.verify import verify_engine
 
 pytestmark = pytest.mark.slow
 MODELS = {

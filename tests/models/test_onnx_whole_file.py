@@ -13,13 +13,13 @@ import yolort
 from benchmarks.torch_peers import import_onnxruntime
 from yolort import YolortError
 from yolort.common.errors import VerificationError
-from yolort.compiler.verify import verify
 from yolort.core import reference
 from yolort.core.plan import read_plan, record_path
 from yolort.core.preprocessing import GREY_WEIGHTS
 from yolort.core.settings import Settings
 from yolort.images import builtin_images
 from yolort.models.onnx.importer import import_onnx
+from yolort.verification.verify import verify
 
 FRAME = np.random.default_rng(2).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)  # BGR
 IMAGE = FRAME[..., ::-1].transpose(2, 0, 1)[None] / np.float32(255)

@@ -27,7 +27,7 @@ import numpy, yolort, yolort.core
 for module in pkgutil.walk_packages(yolort.core.__path__, "yolort.core."):
     importlib.import_module(module.name)
 assert len(yolort.Detector(sys.argv[1], conf=0.01)(numpy.zeros((9, 9, 3), "uint8")))
-from yolort.compiler.verify import verify
+from yolort.verification.verify import verify
 assert verify(sys.argv[1])["agreeing"] == 150
 """
 

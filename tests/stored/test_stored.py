@@ -12,8 +12,8 @@ from support.processes import without_modules
 import yolort
 from yolort import _C
 from yolort.common import extras
-from yolort.compiler.verify import verify
 from yolort.models.checkpoint import read_checkpoint
+from yolort.verification.verify import verify
 
 HERE = Path(__file__).parent
 FRAME = (np.arange(48 * 80 * 3).reshape(48, 80, 3) ** 2 // 97 % 256).astype(np.uint8)

@@ -97,7 +97,7 @@ def command(
     with contextlib.ExitStack() as stack:
         built = plan_for(plan, device, names=names)
         detector = stack.enter_context(Detector(built, device=device, threads=threads, bits=bits))
-        given = {"conf": conf, "iou": iou, "agnostic": agnostic, "tree_conf": tree_conf, "max_det": max_det}
+        given = {"conf": conf, "iou": iou, "agnostic": agnostic or None, "tree_conf": tree_conf, "max_det": max_det}
         given["multi_label"] = None if best_class is None else not best_class
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         if classes:

@@ -15,10 +15,8 @@ from yolort.backends.table import AUTO, choose_backend, choose_precisions, open_
 from yolort.common.console import log
 from yolort.common.errors import VerificationError, YolortError
 from yolort.common.files import StrPath
-from yolort.compiler.expectation import Case, Expectation, builtin_cases, expect
 from yolort.compiler.record import describe_input
 from yolort.compiler.samples import image_paths
-from yolort.compiler.verify import summary, verify_engine
 from yolort.core.devices import DeviceName
 from yolort.core.plan import Plan, PlanInfo, check_replaceable, record_path
 from yolort.core.preprocessing import Resize
@@ -29,6 +27,8 @@ from yolort.models.importing import import_model, named_or_newest
 from yolort.models.load import training_fingerprints
 from yolort.models.model import Model
 from yolort.models.names import Names
+from yolort.verification.expectation import Case, Expectation, builtin_cases, expect
+from yolort.verification.verify import summary, verify_engine
 
 MAX_DET = Settings.max_det
 _VERIFIED_IMAGES = 32
@@ -138,7 +138,7 @@ def build(
             reason,
             record_path(path).name,
         )
-    expected = compiler.expectations(built, choice.backend, builtin_cases(built.info.stride))
+    expected = verification.expectations(built, choice.backend, builtin_cases(built.info.stride))
     reference = {case.name: expectation.to_json() for case, expectation in expected.items()}
     built.write(record | {"reference": reference, "trained_on": training_fingerprints(model, weights)})
     return {"plan": str(path), "description": built.info.to_json(), **record}

@@ -26,7 +26,7 @@ class Options(TypedDict, total=False):
         iou: the overlap above which a box suppresses a lesser one (0.45).
         max_det: the most detections a frame (1,000).
         classes: keep only these, by name or id. With a class tree, also everything below them.
-        agnostic: let boxes of different classes suppress each other (False).
+        agnostic: let boxes of different classes suppress each other (False, unless the model's own NMS does).
         multi_label: report every class of a box that passes, as Darknet does (True), or only its best.
         diou_beta: 0 for plain IoU, or DIoU's exponent. By default what the model's cfg asks for.
         color: "rgb" or "bgr", where an array is not in its usual order.
@@ -108,7 +108,11 @@ def to_settings(options: Options, spec: Spec, base_conf: float | None = None) ->
     for keys, below in (classes, True), (subset, False):
         if isinstance(keys, list):
             by_class[np.setdiff1d(np.arange(spec.classes), covered(keys, below))] = math.inf
-    plain: dict[str, Any] = {"iou": own.iou if own.nms else 1.0, "multi_label": own.multi_label}
+    plain: dict[str, Any] = {
+        "iou": own.iou if own.nms else 1.0,
+        "multi_label": own.multi_label,
+        "agnostic": own.agnostic,
+    }
     plain |= {name: value for name, value in options.items() if name in Settings.__dataclass_fields__}
     uniform = (by_class == by_class[0]).all()
     plain["conf"] = float(by_class[0]) if uniform else tuple(by_class.tolist())

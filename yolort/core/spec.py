@@ -36,12 +36,14 @@ class Postprocessing:
 
     Attributes:
         nms: False for an end-to-end model, which gives one box an object. Its `iou` is then 1, also when it is scored.
+        agnostic: the model's own NMS lets boxes of different classes suppress each other.
     """
 
     conf: float = 0.25
     iou: float = 0.45
     multi_label: bool = True
     nms: bool = True
+    agnostic: bool = False
 
     def __post_init__(self) -> None:
         if not (0 <= self.conf <= 1 and 0 <= self.iou <= 1):
@@ -111,6 +113,8 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         """What a Darknet model has no use for is left out, so its checkpoints keep their format."""
         fields: dict[str, Any] = asdict(replace(self, tree=None)) | {"tree": self.tree and self.tree.parents}
+        if not self.postprocessing.agnostic:
+            del fields["postprocessing"]["agnostic"]
         for name, usual in ("preprocessing", DARKNET), ("postprocessing", Postprocessing()):
             if getattr(self, name) == usual:
                 del fields[name]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolort.compiler.expectation import FIRST_CLASS, PARTS, FeatureSample
+from yolort.verification.expectation import FIRST_CLASS, PARTS, FeatureSample
 
 # Each precision's rounding, as a share of bf16's. fp32's is 2^-16, but there the order of the sums counts for more.
 ROUNDING = {"bf16": 1.0, "int16": 0.5, "fp16": 2.0**-3, "fp32": 2.0**-8}

@@ -11,8 +11,6 @@ from yolort.backends.table import open_engine
 from yolort.common.console import log
 from yolort.common.errors import VerificationError, YolortError
 from yolort.common.files import StrPath
-from yolort.compiler import agreement
-from yolort.compiler.expectation import Case, Expectation, all_scores, builtin_cases, features
 from yolort.core import reference
 from yolort.core.devices import DeviceName
 from yolort.core.interfaces import Engine, Trace
@@ -20,6 +18,8 @@ from yolort.core.plan import Plan, PlanInfo, read_plan, read_record, record_path
 from yolort.core.reference.nms import box_iou, clip, to_source
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
+from yolort.verification import agreement
+from yolort.verification.expectation import Case, Expectation, all_scores, builtin_cases, features
 
 _INPUT_TOLERANCE = 2e-3  # half a grey level
 _ROUNDING = 1e-4  # between two fp32 computations of one score

@@ -1,0 +1,1 @@
+"""Judging an engine against its model."""
