@@ -18,7 +18,7 @@ last = {}  # by id: whether the person was inside the zone when last seen, and w
 
 with Detector(plan, classes="person") as detector:
     for result in detector.stream(video, track=True, save=out):
-        found, (width, _) = result.detections, result.pixels.size
+        found, (width, _) = result.detections, result.size
         for box in found[found.tracker_id > 0].to_records():
             who, inside = box["tracker_id"], (box["left"] + box["right"]) / 2 > width / 2
             was_inside, since = last.get(who, (inside, result.time))

@@ -17,9 +17,10 @@ from yolort.common.files import StrPath
 from yolort.core.cuda_threads import callers_cuda
 from yolort.core.detections import Detections
 from yolort.core.devices import DeviceName
-from yolort.core.frame import Frame, as_frame, is_encoded
+from yolort.core.frame import Frame, is_encoded
 from yolort.core.interfaces import Engine, FrameDetector
 from yolort.core.options import Options, settle, to_settings
+from yolort.core.photo import factor_of, read_for
 from yolort.core.plan import Plan, is_unverified, read_plan
 from yolort.core.settings import Settings
 from yolort.core.threads import map_ahead, thread_count
@@ -142,12 +143,13 @@ class Detector:
     def _tiles(self, options: Options) -> bool:
         return options.get("tile", self.options.get("tile", False))
 
-    def _groups(self, frames: Any, options: Options) -> Iterator[list[Frame]]:
+    def _groups(self, frames: Any, options: Options, reduce: bool = True) -> Iterator[list[Frame]]:
         """A call's frames, in groups small enough that a long list of files is never all in memory."""
         chosen = self.options | options
         group: list[Frame] = []
         decoded = 0
-        read = functools.partial(as_frame, color=chosen.get("color"), bits=chosen.get("bits"))
+        spec = self.spec if reduce and not self._tiles(options) else None
+        read = functools.partial(read_for, spec, color=chosen.get("color"), bits=chosen.get("bits"))
         items = frames if _is_batch(frames) else [frames]
         are_files = len(items) > 1 and all(isinstance(item, str | os.PathLike) for item in items)
         read_frames = map_ahead(read, items, min(self.threads, _MOST_DECODERS)) if are_files else map(read, items)
@@ -161,7 +163,7 @@ class Detector:
         yield group
 
     def _frames(self, frames: Any, options: Options) -> list[Frame]:
-        return [frame for group in self._groups(frames, options) for frame in group]
+        return [frame for group in self._groups(frames, options, reduce=False) for frame in group]
 
     def detect(
         self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
@@ -171,6 +173,9 @@ class Detector:
         # At the engine's own ceiling there is no room for one more, so a full result counts as cut.
         asked = settings.with_one_more if most < engine.max_det else settings
         results = engine.detect(frames, asked, stages)
+        for found, factor in zip(results, map(factor_of, frames), strict=True):
+            if factor > 1:
+                found.xyxy[:] *= factor
         return [replace(found[:most], truncated=True) if len(found) == asked.max_det else found for found in results]
 
     @overload
@@ -262,6 +267,7 @@ class Detector:
         read_options = ReadOptions(live, timeout, reconnect, frame_rate, time_range, with_sound=bool(save))
         read_options.color = chosen.get("color")
         read_options.bits = chosen.get("bits")
+        read_options.spec = None if self._tiles(options) else self.spec
         paths = Outputs(save, labels, csv, json)
         sources = paths.sources(source)
         outputs = paths.open(self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=track)

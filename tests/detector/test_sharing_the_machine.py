@@ -126,12 +126,12 @@ def test_closing_during_a_batch_call_is_a_yolort_error(tiny_plan, monkeypatch):
 def test_a_long_list_of_files_is_never_all_in_memory(tiny_plan, monkeypatch):
     alive, most = weakref.WeakValueDictionary(), []
 
-    def read(path, bits):
-        alive[len(most)] = pixels = np.zeros((1080, 1920, 3), np.uint8)
+    def read(path, choose_factor, bits):
+        alive[object()] = pixels = np.zeros((1080, 1920, 3), np.uint8)
         most.append(len(alive))
-        return pixels
+        return pixels, 1, b""
 
-    monkeypatch.setattr("yolort.images.read_rgb", read)
+    monkeypatch.setattr("yolort.images.read_reduced", read)
     assert len(Detector(tiny_plan)(["photo.jpg"] * 100)) == 100
     assert max(most) < 30
 

@@ -78,7 +78,7 @@ class Tally:
             self.bar.update(self._task, description=speed, completed=self._frames, total=total)
 
     def _suggest_tiles(self, result: Result) -> None:
-        if self._untiled and shrinks_a_lot(size := result.pixels.size, self._untiled):
+        if self._untiled and shrinks_a_lot(size := result.size, self._untiled):
             message = "%s: is %dx%d, and the model sees it at %dx%d. To find small objects in it, add --tile."
             with self._bar_aside():
                 log.info(message, result.source, *size, *self._untiled.size)

@@ -1,10 +1,11 @@
 """Scoring a plan on a dataset."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from yolort.common.files import StrPath
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame
 from yolort.core.options import Options
+from yolort.core.photo import in_full, read_for
 from yolort.core.spec import Spec
 from yolort.core.tiles import LARGE_SHRINK, shrinks_a_lot
 from yolort.data.dataset import Dataset, open_class_folders, open_dataset
@@ -30,6 +32,7 @@ from yolort.images import read_rgb
 from yolort.images.bit_depth import DepthError, check_bits
 from yolort.ops.loss_config import LossConfig, loss_config
 
+T = TypeVar("T")
 CONF, IOU = 0.005, 0.45  # what Darknet scores with
 
 
@@ -145,20 +148,21 @@ def _run(
 ) -> _Run:
     """A threshold must be chosen on the boxes that users get, so a model with another NMS than AP's runs twice."""
     run, same_nms = _Run(), detector.settings(**serving) == detector.settings(**scoring)
+    read = functools.partial(read_for, None if scoring["tile"] else detector.spec, bits=bits)
 
-    def detect(rgb: np.ndarray, options: Options) -> Detections:
-        found = detector(Frame("rgb", (rgb,)), **options)
+    def detect(frame: Frame, options: Options) -> Detections:
+        found = detector(frame, **options)
         return replace(found, class_id=matched.of_model[found.class_id])
 
     with progress() as bar:
-        for sample, rgb in decoded(bar.track(matched.samples, description="scoring"), run.notes, bits):
+        for sample, frame in _readable(bar.track(matched.samples, description="scoring"), run.notes, read):
             run.samples.append(sample)
-            run.scored.append(detect(rgb, scoring))
-            served = run.scored[-1] if same_nms else detect(rgb, serving)
+            run.scored.append(detect(frame, scoring))
+            served = run.scored[-1] if same_nms else detect(frame, serving)
             labelled = np.isin(served.class_id, matched.of_dataset)
             run.served.append(served if labelled.all() else served[labelled])
             if config:
-                run.losses.append(_image_loss(detector, sample, rgb, config))
+                run.losses.append(_image_loss(detector, sample, in_full(frame), config))
     cut = [sample for sample, found in zip(run.samples, run.scored, strict=True) if found.truncated]
     _warn_of_crowds(cut, detector.settings(**scoring).max_det)
     return run
@@ -205,21 +209,25 @@ def decoded(
     samples: Iterable[Sample], notes: list[Note], bits: int | None = None
 ) -> Iterator[tuple[Sample, np.ndarray]]:
     """Each sample with its RGB pixels. One that is damaged is reported and added to `notes` instead."""
+    return _readable(samples, notes, lambda path: read_rgb(path, bits))
+
+
+def _readable(samples: Iterable[Sample], notes: list[Note], read: Callable[[Path], T]) -> Iterator[tuple[Sample, T]]:
     for sample in samples:
         try:
-            rgb = read_rgb(sample.image, bits)
+            pixels = read(sample.image)
         except DepthError:  # the image is sound, and the user can give its depth
             raise
         except YolortError as error:
             log.warning(f"Not scored: {error}")
             notes.append(Note.of(sample.image, f"image dropped: {error}", dropped=True))
         else:
-            yield sample, rgb
+            yield sample, pixels
 
 
-def _image_loss(detector: Detector, sample: Sample, rgb: np.ndarray, config: LossConfig) -> dict[str, Any]:
+def _image_loss(detector: Detector, sample: Sample, frame: Frame, config: LossConfig) -> dict[str, Any]:
     known = ~sample.crowd & (sample.class_id < detector.spec.classes)
-    loss = detector.loss(rgb, np.column_stack([sample.class_id, sample.xyxy])[known], config, color="rgb")
+    loss = detector.loss(frame, np.column_stack([sample.class_id, sample.xyxy])[known], config)
     terms = dict(zip(("box", "objectness", "class"), loss.terms[0].tolist(), strict=True))
     counts = {"boxes": int(known.sum()), "moved": int(loss.moved), "lost": int(loss.lost + loss.invalid)}
     return {"image": str(sample.image), "loss": float(loss.total), **terms, **counts}

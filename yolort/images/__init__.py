@@ -2,8 +2,9 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -75,7 +76,7 @@ def _decoding(name: StrPath) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _opened(path: StrPath) -> Iterator[Image.Image]:
+def _opened(path: StrPath) -> Iterator[Any]:
     with reading(path), Path(path).open("rb") as file, _decoding(path):
         image = open_image(file if file.seekable() else io.BytesIO(file.read()))
         limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
@@ -95,12 +96,28 @@ def read_rgb(path: StrPath, bits: int | None = None) -> np.ndarray:
 
     `bits` is the depth of a 16-bit file that states none.
     """
+    return read_reduced(path, lambda size: 1, bits)[0]
+
+
+def read_reduced(
+    path: StrPath, choose_factor: Callable[[tuple[int, int]], int], bits: int | None = None
+) -> tuple[np.ndarray, int, bytes]:
+    """As `read_rgb`, but a JPEG is decoded smaller by the factor, of 1, 2, 4 or 8, that is chosen for its upright size.
+
+    Returns the pixels, the factor, and if that is above 1 the file's content.
+    """
     with _opened(path) as image:
-        stated_size = image.size
+        factor = choose_factor(upright_size(image)) if image.format in ("JPEG", "MPO") else 1
+        content = b""
+        size = image.width // factor, image.height // factor
+        if factor > 1:
+            image.fp.seek(0)
+            content = image.fp.read()
+            image.draft(None, size)
         rgb = to_rgb(image, bits, str(path))
-        if image.size != stated_size:
+        if image.size != size:
             raise ValueError("its pixels are not of the size that its header states")
-        return rgb
+        return rgb, factor, content
 
 
 def to_rgb(image: Image.Image, bits: int | None = None, name: str = "") -> np.ndarray:

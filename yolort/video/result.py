@@ -8,6 +8,7 @@ import numpy as np
 
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame
+from yolort.core.photo import factor_of, in_full
 from yolort.video.reading.sources import Source
 
 
@@ -21,7 +22,6 @@ class Result:
         time: seconds from the source's first frame.
         dropped: how many frames this source has dropped so far, to stay current.
         age: seconds from when the frame was decoded to when it was handed out.
-        pixels: the frame as it was decoded, in host or device memory. Any detector takes it.
     """
 
     source: str
@@ -30,8 +30,19 @@ class Result:
     detections: Detections
     dropped: int
     age: float
-    pixels: Frame = field(repr=False)
+    _detected: Frame = field(repr=False)
     origin: Source = field(repr=False)
+
+    @functools.cached_property
+    def pixels(self) -> Frame:
+        """The frame as its decoder gives it, in host or device memory. Any detector takes it."""
+        return in_full(self._detected)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The frame's width and height."""
+        width, height = (side * factor_of(self._detected) for side in self._detected.size)
+        return width, height
 
     @functools.cached_property
     def frame(self) -> np.ndarray:
@@ -44,7 +55,7 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """The frame's line of JSON."""
         line = self._place()
-        line["width"], line["height"] = self.pixels.size
+        line["width"], line["height"] = self.size
         if self.origin.live:
             line["dropped"] = self.dropped
         return line | {"detections": self.detections.to_json()}

@@ -8,7 +8,8 @@ import numpy as np
 
 from yolort.common.errors import YolortError
 from yolort.common.extras import install_command
-from yolort.core.frame import Frame, FrameReader, as_frame
+from yolort.core.frame import Frame, FrameReader
+from yolort.core.photo import read_for
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source, TimedFrame, is_av_frame
 from yolort.video.reading.time_range import Selector
@@ -22,7 +23,7 @@ def timed_frames(
     if source.kind == "missing":
         raise YolortError(source.target)
     if source.kind == "image":
-        yield TimedFrame(source, 0, 0.0, as_frame(source.target, bits=options.bits), options.clock())
+        yield TimedFrame(source, 0, 0.0, read_for(options.spec, source.target, bits=options.bits), options.clock())
     elif source.kind == "frames":
         yield from _from_iterable(source, options)
     else:

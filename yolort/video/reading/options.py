@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from yolort.common.errors import YolortError
 from yolort.core.preprocessing import Color
+from yolort.core.spec import Spec
 from yolort.core.threads import usable_cores
 from yolort.video.reading.sources import Source
 from yolort.video.reading.time_range import TimeRange
@@ -25,6 +26,7 @@ class ReadOptions:
     time_range: TimeRange = field(default_factory=TimeRange)
     color: Color | None = None
     bits: int | None = None  # the depth of 16-bit frames that state none
+    spec: Spec | None = None  # of the network, if a large photo need be decoded only for that
     gpu: int | None = None  # the one to decode on
     with_sound: bool = False
     threads: int = field(default_factory=usable_cores)  # for each decoder

@@ -34,7 +34,7 @@ class LabelSaver:
         stem = "/".join([*source.relative.parent.parts, source.stem()])  # labelling tools match images by this path
         stem += "" if source.kind == "image" else f"_{result.index:06d}"
         content, suffix = _original(source) or _encoded(result)
-        self.dataset.add(stem, EncodedImage(content, suffix, result.pixels.size, found.xyxy, found.class_id))
+        self.dataset.add(stem, EncodedImage(content, suffix, result.size, found.xyxy, found.class_id))
 
     def finish(self, source: Source) -> None:
         """A dataset has nothing to do at the end of one source."""
@@ -61,7 +61,7 @@ def _original(source: Source) -> tuple[bytes, str] | None:
 
 
 def _encoded(result: Result) -> tuple[bytes, str]:
-    kind = "JPEG" if max(result.pixels.size) <= _LONGEST_JPEG_SIDE else "PNG"
+    kind = "JPEG" if max(result.size) <= _LONGEST_JPEG_SIDE else "PNG"
     encoded = io.BytesIO()
     Image.fromarray(result.frame[..., ::-1]).save(encoded, kind, quality=_QUALITY)
     return encoded.getvalue(), _COPIED_AS[kind]

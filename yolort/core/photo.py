@@ -1,0 +1,57 @@
+"""Large JPEG files, decoded at a half, a quarter or an eighth of their size where the network sees no more."""
+
+import functools
+import io
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from yolort.core.frame import Frame, as_frame
+from yolort.core.preprocessing import Color, placement
+from yolort.core.spec import Spec
+
+_LEAST_PIXELS = 4_000_000  # a smaller file decodes in about the time that a network takes
+
+
+@dataclass(frozen=True, eq=False)
+class ReducedPhoto(Frame):
+    """Each pixel stands for `factor` by `factor` of the photo's own. `Detector.detect` gives boxes in those."""
+
+    factor: int = 1
+    content: bytes = field(default=b"", repr=False)  # the file, which may since have been moved
+
+
+def read_for(spec: Spec | None, image: Any, color: Color | None = None, bits: int | None = None) -> Frame:
+    """`as_frame`, for a network of this spec. With None, every pixel is needed."""
+    if not (spec and isinstance(image, str | os.PathLike)) or color not in (None, "bgr", "rgb"):
+        return as_frame(image, color, bits)
+    from yolort.images import read_reduced
+
+    rgb, factor, content = read_reduced(image, functools.partial(_largest_factor, spec), bits)
+    return ReducedPhoto("rgb", (rgb,), factor=factor, content=content) if factor > 1 else Frame("rgb", (rgb,))
+
+
+def _largest_factor(spec: Spec, size: tuple[int, int]) -> int:
+    """It divides both sides, so that boxes map back exactly, whichever way the photo is turned."""
+    width, height = size
+    _, _, fitted_width, fitted_height = placement(size, spec.size, spec.resize, spec.preprocessing)
+    for factor in (8, 4, 2) if width * height >= _LEAST_PIXELS else ():
+        if (
+            width % factor == height % factor == 0
+            and width >= factor * fitted_width
+            and height >= factor * fitted_height
+        ):
+            return factor
+    return 1
+
+
+def factor_of(frame: Frame) -> int:
+    return frame.factor if isinstance(frame, ReducedPhoto) else 1
+
+
+def in_full(frame: Frame) -> Frame:
+    if not isinstance(frame, ReducedPhoto):
+        return frame
+    from yolort.images.formats import open_image
+
+    return as_frame(open_image(io.BytesIO(frame.content)))
