@@ -16,6 +16,7 @@ from benchmarks import (
     kernels,
     layers,
     networks,
+    photos,
     startup,
     tiles,
     traffic,
@@ -47,6 +48,7 @@ SECTIONS = {
     "traffic": ("Launches and bytes of one frame on a GPU, counted", traffic.run),
     # Last, since importing ultralytics changes settings of torch and OpenCV.
     "ultralytics": ("1080p frame to boxes, against ultralytics", ultralytics_peer.run),
+    "photos": ("12-megapixel JPEG files to boxes", photos.run),
 }
 MODELS = (*workloads.SEEDED, *workloads.TRAINED, *workloads.ALSO_SEEDED, *workloads.IMPORTED)
 

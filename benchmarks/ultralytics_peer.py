@@ -1,4 +1,4 @@
-"""From a 1080p frame to boxes with one YOLOv8n file: yolort against ultralytics, on OpenVINO and on ONNX Runtime."""
+"""From a 1080p frame to boxes with a static YOLOv8n file: against ultralytics, on OpenVINO and on ONNX Runtime."""
 
 import functools
 import importlib
@@ -31,18 +31,24 @@ def _import_ultralytics(settings: Path) -> Any:
     return importlib.import_module("ultralytics")
 
 
-def _ultralytics(file: Path, scratch: Path, on_openvino: bool) -> Callable[[], Result]:
-    library = _import_ultralytics(scratch)
+def load(bench: Bench, on_openvino: bool) -> Any:
+    library = _import_ultralytics(bench.scratch)
+    file = workloads.in_data(bench.data, workloads.IMPORTED[MODEL])
     if on_openvino:
-        import_openvino().save_model(core().read_model(file), (folder := scratch / "n_openvino_model") / "n.xml", False)
+        folder = bench.scratch / "n_openvino_model"
+        import_openvino().save_model(core().read_model(file), folder / "n.xml", False)
         file = folder
-    model = library.YOLO(str(file), task="detect")
+    return library.YOLO(str(file), task="detect")
 
-    def detect() -> Result:
-        rows = model(workloads.frame(), conf=CONF, iou=IOU, imgsz=640, verbose=False)[0].boxes.data.numpy()
-        return rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
 
-    return detect
+def boxes_in(result: Any) -> Result:
+    rows = result.boxes.data.numpy()
+    return rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
+
+
+def _ultralytics(bench: Bench, on_openvino: bool) -> Callable[[], Result]:
+    model = load(bench, on_openvino)
+    return lambda: boxes_in(model(workloads.frame(), conf=CONF, iou=IOU, imgsz=640, verbose=False)[0])
 
 
 def run(bench: Bench) -> Iterator[Case]:
@@ -50,13 +56,14 @@ def run(bench: Bench) -> Iterator[Case]:
         if isinstance(one, Case):
             yield one
             continue
-        peer = functools.partial(_ultralytics, workloads.in_data(bench.data, workloads.IMPORTED[MODEL]), bench.scratch)
+        peer = functools.partial(_ultralytics, bench)
         with Detector(one[1], conf=CONF, iou=IOU) as detector:
-            ours = boxes_of(detector, workloads.frame())
+            square = detector(workloads.frame(), rect=False)  # ultralytics pads to a static file's whole size
             makers: dict[str, Maker] = {
                 "yolort": functools.partial(boxes_of, detector, workloads.frame()),
                 "ultralytics on OpenVINO": functools.partial(peer, True),
                 "ultralytics on ONNX Runtime": functools.partial(peer, False),
             }
-            # The build has compared the plan with the file.
-            yield compare(MODEL, makers, functools.partial(box_fault, wanted=ours(), conf=CONF), bench.seconds)
+            wanted = square.xyxy, square.confidence, square.class_id  # the build has compared the plan with the file
+            check = functools.partial(box_fault, wanted=wanted, conf=CONF, share=0.6)
+            yield compare(MODEL, makers, check, bench.seconds)
