@@ -32,6 +32,7 @@ def with_first_layers(tiny_files, folder, layers):
     return seeded_model(cfg, classes=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("times", "kept"), [([1, 2], "yolort's kernels"), ([1.05, 1], "yolort's"), ([2, 1], "OpenVINO")]
 )
@@ -89,6 +90,7 @@ def test_openvino_runs_each_operation_of_a_network():
         assert relative_error(head[0].transpose(1, 2, 0), wanted) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instructions", _C.instruction_sets())
 def test_each_instruction_set_builds_a_trained_model_in_16_bits(instructions, data, tmp_path, monkeypatch):
     monkeypatch.setenv("YOLORT_MAX_ISA", instructions.upper())

@@ -17,6 +17,8 @@ from yolort.graph.quantiser import QuantisationConfig, Quantiser
 from yolort.images import builtin_images
 from yolort.models.to_onnx import to_onnx
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pictures(tmp_path_factory):

@@ -33,6 +33,7 @@ def test_needs_no_images_and_plots(cli, tmp_path):
     assert Image.open(tmp_path / "k.png").width > 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "paper"), [(5, 0.610), (9, 0.672)])
 def test_reaches_the_papers_figures(cli, data, k, paper):
     result = json.loads(cli("anchors", data / "voc-boxes/voc2007_trainval.txt", "-k", k, "--json", "-").out)

@@ -22,6 +22,7 @@ ODD_TOKENS = [
 EDITS = st.lists(st.tuples(st.integers(0, 2000), st.sampled_from(ODD_TOKENS) | st.binary(max_size=4)), max_size=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "file"),
     [

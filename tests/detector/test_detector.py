@@ -177,6 +177,7 @@ assert not [name for name in events if name.startswith(("socket.", "os.fork"))],
 """
 
 
+@pytest.mark.slow
 def test_nothing_is_sent_or_written_and_a_detector_needs_no_torch(tiny_plan, tiny_files, tmp_path):
     """With a bare environment, since OpenVINO keeps quiet by itself where it sees a CI system."""
     (home := tmp_path / "home").mkdir()

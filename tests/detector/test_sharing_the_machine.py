@@ -88,6 +88,7 @@ def each_executor(request, monkeypatch):
     monkeypatch.setattr("yolort.backends.cpu.median_latencies", lambda networks, info: request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("each_executor")
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_forked_worker_uses_its_parents_detector_or_opens_its_own(batch, tiny_files, tmp_path):

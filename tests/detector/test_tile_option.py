@@ -4,6 +4,7 @@ import asyncio
 import pickle
 
 import numpy as np
+import pytest
 
 from yolort import Detector
 from yolort.core.frame import as_frame
@@ -11,6 +12,7 @@ from yolort.core.tiles import detect_tiled
 from yolort.images import builtin_images, read_rgb
 
 
+@pytest.mark.slow
 def test_calls_and_streams_tile_when_asked(tiny_plan):
     frame = np.ascontiguousarray(read_rgb(builtin_images()[0])[:150, :200])
     with Detector(tiny_plan, conf=0.05) as plain, Detector(tiny_plan, conf=0.05, tile=True) as tiling:

@@ -68,6 +68,7 @@ def test_a_folder_with_no_splits(tmp_path):
         scored(data, fingerprints(open_dataset(data).read("all")))
 
 
+@pytest.mark.slow
 def test_a_moved_checkpoint_knows_its_images_and_those_that_it_started_from(tiny_files, tmp_path, monkeypatch):
     monkeypatch.chdir(photos(tmp_path / "a"))
     options = {"epochs": 1, "seed": 5, "device": "cpu", "precision": "fp32"}

@@ -30,6 +30,7 @@ def plan(plan_of):
     return plan_of("yolo-fastest/yolo-fastest-1.1.cfg", "yolo-fastest/yolo-fastest-1.1.weights")
 
 
+@pytest.mark.slow
 def test_the_command_matches_the_reference_figures(cli, data, plan):
     result = json.loads(cli("val", plan, data / "coco-val", "--json", "-").out)
     assert (result["ap"], result["ap50"]) == pytest.approx((0.142, 0.295), abs=0.005)
@@ -37,6 +38,7 @@ def test_the_command_matches_the_reference_figures(cli, data, plan):
     assert result["voc12"] == pytest.approx(result["ap50"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_region_model_matches_them_too(data, plan_of):
     plan = plan_of("yolo-lite/trial6.cfg", "yolo-lite/trial6_653550.weights")
     result = evaluate(plan, data / "coco-val/annotations/instances_val2017.json")

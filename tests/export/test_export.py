@@ -57,6 +57,7 @@ def model(request, tiny_files, tmp_path):
     return loaded
 
 
+@pytest.mark.slow
 @needs_onnxruntime
 @pytest.mark.parametrize("max_det", [4, 1000])
 def test_onnx_gives_the_same_boxes(model, max_det, tmp_path):

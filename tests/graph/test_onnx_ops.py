@@ -248,6 +248,7 @@ def is_beyond_the_reference(model):
     return node.op_type == "AveragePool" and "ceil_mode" in a and "strides" in a
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OPERATORS)
 def test_an_operator_agrees_with_the_reference(kind):
     for model, x in CASES[kind]:

@@ -56,6 +56,7 @@ def with_junk(value, data):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", ["tiny", "every layer"])
 @fuzz
 @given(edits=EDITS)
@@ -97,9 +98,9 @@ def test_tree(text, edits, tmp_path, accepted):
 @fuzz
 @given(data=st.data())
 def test_a_plan_with_a_false_header_and_a_true_checksum(data, tiny_plan, tmp_path, accepted):
-    plan = read_plan(tiny_plan)
-    header = json.dumps(with_junk(json.loads(json.dumps(plan.info.to_json())), data)).encode()
-    content = b"\x89yolort\n" + len(header).to_bytes(4, "little") + header + plan.payload
+    start, *weights, _ = read_plan(tiny_plan).file_parts()
+    header = json.dumps(with_junk(json.loads(start[12:]), data)).encode()
+    content = b"\x89yolort\n" + len(header).to_bytes(4, "little") + header + b"".join(weights)
     (tmp_path / "f.plan").write_bytes(content + hashlib.sha256(content).digest())
     with contextlib.suppress(YolortError), Detector(tmp_path / "f.plan") as detector:
         assert detector(torch.zeros(3, 20, 30, dtype=torch.uint8), conf=0.01).xyxy.shape[1] == 4
@@ -115,6 +116,7 @@ def forged(tiny_files, path, change):
     return path
 
 
+@pytest.mark.slow
 @fuzz
 @given(data=st.data())
 def test_a_checkpoint_with_a_false_header_and_a_true_checksum(data, tiny_files, tmp_path, accepted):

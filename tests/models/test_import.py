@@ -258,6 +258,7 @@ def test_other_weights_keep_the_cfgs_mask(tiny_v3):
     assert load_model("yolov3-tiny", tiny_v3).spec.heads[1].anchors == ((10, 14), (23, 27), (37, 58))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

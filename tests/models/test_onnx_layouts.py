@@ -118,6 +118,7 @@ def decoded(source, images):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_layout_gives_the_files_own_boxes(name, tmp_path):
     make, read, kind, family = LAYOUTS[name]

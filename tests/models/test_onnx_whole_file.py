@@ -194,6 +194,7 @@ def test_onnx_runtimes_fusions_are_undone(block, tmp_path):
     assert_same_scores(path, in_onnx_runtime(model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_a_statically_quantised_file_runs_on_its_weights(form, per_channel, tmp_path):

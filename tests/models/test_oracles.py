@@ -18,6 +18,7 @@ from yolort import Detector, ops
 from yolort.images import builtin_images
 from yolort.ops import LossConfig
 
+pytestmark = pytest.mark.slow
 cv2 = pytest.importorskip("cv2")
 
 

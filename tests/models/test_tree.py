@@ -17,6 +17,7 @@ from yolort.images import builtin_images
 from yolort.models.darknet.weights import write_weights
 from yolort.ops import reference
 
+pytestmark = pytest.mark.slow
 NUMBERED = "animal -1\nvehicle -1\ndog 0\ncat 0\ncar 1\nbus 1\nterrier 2\nhound 2\n"
 OUTLINE = "animal\n  dog\n    terrier\n    hound\n  cat\nvehicle\n  car\n  bus\n"
 CFG = """

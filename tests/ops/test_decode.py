@@ -10,6 +10,7 @@ from yolort import Head, ops
 from yolort.core.postprocess import Boxes, Postprocess, Thresholds
 from yolort.ops import Settings, reference
 
+pytestmark = pytest.mark.slow
 SPECS = {
     "yolo": make_spec(),
     "yolo, tall, 80 classes": make_spec(classes=80, size=(96, 160)),

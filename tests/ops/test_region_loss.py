@@ -52,6 +52,7 @@ def check(target, heads, truths, spec, config):
     return counts.sum(0).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("collisions", ["move", "overwrite"])
 def test_terms_and_gradient(target, name, collisions):
@@ -145,6 +146,7 @@ def device(request):
     return request.param
 
 
+@pytest.mark.slow
 def test_autograd_under_autocast_and_compile(device):
     torch.manual_seed(0)
     convolution = torch.nn.Conv2d(4, 60, 1).to(device)

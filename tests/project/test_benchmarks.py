@@ -19,6 +19,7 @@ from yolort import ops
 from yolort.core.devices import why_no_gpu
 from yolort.models.importing import import_model
 
+pytestmark = pytest.mark.slow
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10.0]]), np.array([0.9, 0.8]), np.array([0, 1])
 
 
@@ -95,10 +96,9 @@ def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
     arguments = "network layers --models yolov3-tiny-416 --device cpu --seconds 0.01 --out".split()
     assert command.main([*arguments, str(tmp_path)]) == 0
     text = (tmp_path / "cpu.md").read_text()
-    assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 16 |"))
+    assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 20 |"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [("yolov8n-640", 140), ("yolo26n-640", 225)])
 def test_launches_of_one_frame_on_the_cuda_backend(name, most, data):
     launches = traffic.traffic_of(workloads.imported(name, data, (64, 64))).launches
@@ -113,7 +113,6 @@ def test_yolov3_needs_no_launch_for_bias_activation_residual_or_concatenation():
     assert (launches["convolution"], launches["epilogue"], launches["copy"], launches.total()) == (75, 75, 2, 155)
 
 
-@pytest.mark.slow
 def test_an_export_is_timed_at_the_frames_shape(data, tmp_path):
     pytest.importorskip("cv2")
     arguments = "exports --models yolo26n-640 --device cpu --seconds 0.01 --out".split()

@@ -49,6 +49,7 @@ def folder(tiny_files, tiny_plan, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_its_blocks_run(page, folder, cli):
     runnable = [(language, text) for skipped, language, text in blocks(page) if not skipped]
     for language, text in sorted(runnable, key=lambda block: "track=True" in block[1]):  # a skip ends the test
@@ -65,6 +66,7 @@ def test_its_blocks_run(page, folder, cli):
                 subprocess.run([sys.executable if program == "python" else program, *arguments], check=True)
 
 
+@pytest.mark.slow
 def test_its_options_exist(page, cli, monkeypatch):
     monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)
     for command, options in re.findall(r"(?m)(?:^|`|&& )yolort (\w+)([^`\n#]*)", page.read_text("utf-8")):

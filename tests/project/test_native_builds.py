@@ -14,6 +14,7 @@ from support.native import ROOT, Emulated, built, emulated_module
 
 from yolort import ops
 
+pytestmark = pytest.mark.slow
 RUN_SANITISED = """
 import importlib.util, sys
 import pytest, yolort
@@ -24,7 +25,6 @@ sys.exit(pytest.main(sys.argv[2:]))
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tests", ["tests/ops", "tests/backends/test_cpu_kernels.py"])
 def test_the_cpu_kernels_under_asan_and_ubsan(tests):
     names = ["libasan.so", "libstdc++.so"]
@@ -80,7 +80,6 @@ def test_the_emulator_catches_each_missing_barrier(line):
     assert verdict in (("wrong boxes", "an emulator fault") if line else ("right",))
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
 @pytest.mark.parametrize("source", sorted((ROOT / "csrc/cuda").glob("*.cu")), ids=lambda path: path.name)
 def test_no_kernel_spills_registers(source, tmp_path):

@@ -75,6 +75,7 @@ def run(tiny_plan, tiny_files, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_works_or_names_what_to_install(command, run):
     done = run(f"{command} {(SERVING | OTHERS)[command]}")

@@ -8,6 +8,7 @@ import sys
 import pytest
 from support.native import ROOT
 
+pytestmark = pytest.mark.slow
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "PYTEST_ADDOPTS": ""}
 # Left out: what needs a library that the simulation lacks, and whole models, which take the emulator minutes. The
 # kernels' own cases already run on the emulator.

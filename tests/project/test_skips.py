@@ -8,6 +8,7 @@ import pytest
 from support.native import ROOT
 from support.processes import without_modules
 
+pytestmark = pytest.mark.slow
 ENVIRONMENT = os.environ | {"PYTEST_ADDOPTS": "-q -p no:cacheprovider"}
 
 

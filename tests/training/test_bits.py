@@ -22,6 +22,7 @@ def grey_copy(dataset, folder, bits):
     return folder
 
 
+@pytest.mark.slow
 def test_12_bit_images_give_what_8_bit_images_give(shapes, cfgs, cli, tmp_path):
     plain = grey_copy(shapes, tmp_path / "plain", 8)
     deep = grey_copy(shapes, tmp_path / "deep", 12)
@@ -46,6 +47,7 @@ def test_12_bit_images_give_what_8_bit_images_give(shapes, cfgs, cli, tmp_path):
     assert np.array_equal(check.read(image).bgr(), read_rgb(plain / image.relative_to(deep)))
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_at_a_dark_image_resumes_with_its_depth(shapes, cfgs, tmp_path):
     data = grey_copy(shapes, tmp_path / "data", 16)
     last = images_in(data / "images/train")[-1]

@@ -4,9 +4,12 @@ import socket
 from pathlib import Path
 
 import av
+import pytest
 from PIL import Image
 
 from yolort.demo import run as demo
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_needs_no_network_and_leaves_what_it_promises(cli, monkeypatch):

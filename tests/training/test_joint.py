@@ -18,6 +18,7 @@ from yolort.training.train import train
 from yolort.training.training_data import gather, on_tree
 from yolort.training.world import World
 
+pytestmark = pytest.mark.slow
 CPU = torch.device("cpu")
 
 

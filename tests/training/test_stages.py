@@ -14,6 +14,8 @@ from yolort.images import write_image
 from yolort.models.darknet.weights import write_weights
 from yolort.models.load import load_model, start_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def classes(tmp_path):

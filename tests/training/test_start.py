@@ -18,6 +18,7 @@ from yolort.training.schedule import rate_factor
 from yolort.training.training_data import gather
 from yolort.training.world import World
 
+pytestmark = pytest.mark.slow
 CPU = torch.device("cpu")
 
 

@@ -30,6 +30,7 @@ def weights(path):
     return read_checkpoint(path)[0].state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "loss"), [("yolo", "default"), ("region", "default"), ("yolo", "yolo"), ("region", "region")]
 )
@@ -48,6 +49,7 @@ def test_learns_on_a_gpu(shapes, cfgs, precision):
     )
 
 
+@pytest.mark.slow
 def test_fine_tunes_darknet_weights_with_a_new_class_count(data):
     model = data / "models/yolo-fastest/yolo-fastest-1.1"
     run = train(data / "bccd", f"{model}.cfg", f"{model}.weights", epochs=3, size=192, multi_scale=False, **CPU)
@@ -55,6 +57,7 @@ def test_fine_tunes_darknet_weights_with_a_new_class_count(data):
     assert run.scores["ap50"] > 0.3
 
 
+@pytest.mark.slow
 def test_the_command_leaves_a_whole_run_and_never_overwrites_one(cli, shapes, cfgs):
     command = "train", shapes, "--model", cfgs["yolo"], "--epochs", 2, "--set", "mixup=0.5", "--json", "-"
     first = cli(*command)
@@ -72,6 +75,7 @@ def test_the_command_leaves_a_whole_run_and_never_overwrites_one(cli, shapes, cf
     assert newest_checkpoint().samefile("elsewhere/best.safetensors")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_bits(shapes, cfgs, monkeypatch):
     settings = {"epochs": 3, "freeze": 0.2, "mosaic": 0.5, "mixup": 0.5} | CPU
     train(shapes, cfgs["yolo"], out="whole", **settings)
@@ -95,6 +99,7 @@ def test_a_resumed_run_ends_with_the_same_bits(shapes, cfgs, monkeypatch):
     assert [row | {"seconds": 0} for row in rows("runs/cut")] == [row | {"seconds": 0} for row in rows("whole")]
 
 
+@pytest.mark.slow
 def test_resumes_after_a_kill(shapes, cfgs):
     command = [sys.executable, "-c", "from yolort.cli import main; main()", "train", shapes, "--out", "run"]
     with subprocess.Popen([*command, "--model", cfgs["yolo"], "--epochs", "12"], stderr=subprocess.PIPE) as process:
@@ -105,6 +110,7 @@ def test_resumes_after_a_kill(shapes, cfgs):
     assert [int(row["epoch"]) for row in rows("run")] == list(range(1, 13))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", [{"resume": True}, {"resume": True, "out": "runs/cut"}, {"out": "runs/cut"}])
 def test_a_run_killed_before_its_first_checkpoint_starts_again(shapes, cfgs, monkeypatch, again):
     options = {"model": cfgs["yolo"], "size": 64, "epochs": 2, "precision": "fp32"}
@@ -185,6 +191,7 @@ def test_minutes_hold_the_whole_schedule(shapes, cfgs, monkeypatch):
     assert float(rows(run.folder)[-1]["lr"]) < 0.03 * 0.01
 
 
+@pytest.mark.slow
 def test_freezing_keeps_the_backbone_and_its_statistics(shapes, cfgs):
     first = train(shapes, cfgs["yolo"], epochs=1, **CPU)
     for settings, unchanged in (({"freeze": 1}, {0, 1, 2, 3}), ({}, {0, 1}), ({"frozen_stride": 0}, set())):
@@ -208,6 +215,7 @@ def test_faulty_data_is_reported_and_gives_no_nan(shapes, cfgs, tmp_path, caplog
     assert all(tensor.isfinite().all() for tensor in weights(run).values())
 
 
+@pytest.mark.slow
 def test_two_processes_on_gloo_keep_the_same_weights(shapes, cfgs):
     Path("both.py").write_text(
         "import sys, pathlib\n"

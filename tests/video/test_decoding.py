@@ -45,6 +45,7 @@ def as_hdr(bgr, transfer):
     return np.where(scene <= 1 / 12, np.sqrt(3 * scene), logarithmic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transfer", ["pq", "hlg"])
 def test_hdr_is_mapped_to_sdr(detector, tmp_path, transfer):
     photos = moving(2, (640, 480))

@@ -169,6 +169,7 @@ def test_draw_outlines_the_box_and_leaves_the_rest():
     assert draw(blank, found).shape == blank.shape
 
 
+@pytest.mark.slow
 def test_saving_overwrites_nothing(detect, photos, clip, tmp_path):
     shutil.copy(clip, "clip.mp4")
     shutil.copy(clip, "clip.mov")
@@ -196,6 +197,7 @@ def test_a_saved_video_has_the_boxes_the_timing_and_the_same_sound(detect, detec
         assert (video.codec_context.name, video.pix_fmt, video.average_rate) == ("h264", "yuv420p", 25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "audio"), [("a.avi", "pcm_mulaw"), ("a.mkv", "pcm_s16le"), ("a.ts", "aac"), ("a.mkv", "mp3")]
 )
@@ -284,6 +286,7 @@ def test_a_report_on_a_full_disk_has_whole_rows(detect, clip, tmp_path, option):
     assert rows == whole.splitlines(keepends=True)[: len(rows)]
 
 
+@pytest.mark.slow
 def test_a_video_on_a_full_disk_plays_as_far_as_it_fits(detect, tmp_path):
     write_clip(tmp_path / "a.mp4", moving(100), audio="aac")
     arguments = "a.mp4", "--threads", 1, "--save"
@@ -315,6 +318,7 @@ def test_a_video_grows_though_its_sound_has_stopped(detector, tmp_path):
         assert len(read_clip(tmp_path / "out.mp4")[0]) >= 50
 
 
+@pytest.mark.slow
 def test_threads_reach_the_detector_and_the_encoder(detect, clip, tmp_path, monkeypatch):
     from yolort.video.pipeline.stream import Stream
 
@@ -373,6 +377,7 @@ def test_standard_output_on_a_full_disk(tiny_plan, line):
     assert done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_truncated_video_is_saved_as_far_as_it_goes(detect, clip, tmp_path):
     (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[: clip.stat().st_size * 3 // 4])
     outcome = detect("cut.mp4", "--save", "out", "--json", "-")
@@ -380,6 +385,7 @@ def test_a_truncated_video_is_saved_as_far_as_it_goes(detect, clip, tmp_path):
     assert 10 < len(read_clip(tmp_path / "out/cut.mp4")[0]) == len(lines(outcome.out))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_leaves_playable_output(tiny_plan, tmp_path, number):
     """The video comes through a pipe that stays open, so the command cannot finish first."""

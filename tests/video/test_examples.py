@@ -16,6 +16,7 @@ import yolort
 from yolort.core.installation import is_installed
 from yolort.images import builtin_images, read_rgb
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 

@@ -117,6 +117,7 @@ def test_segments_are_found_beside_the_playlist_after_a_redirect(detector, tmp_p
         assert len(list(detector.stream(f"http://{host}/watch"))) == 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ended", [True, False])
 def test_the_certificates_of_segments_are_checked(detector, tmp_path, monkeypatch, ended):
     path, asked = write_hls(tmp_path), []
@@ -157,6 +158,7 @@ def test_one_variant_is_fetched_and_its_sound_only_for_saving(cli, detector, tin
         assert sum(frame.samples for frame in container.decode(audio=0)) / 16000 == pytest.approx(3.2, abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loads",
     [

@@ -99,6 +99,7 @@ def test_a_recording_that_is_called_live_is_not_replayed(detector, broadcast, si
     assert results[-1].index == 199
 
 
+@pytest.mark.slow
 def test_a_slow_download_of_no_stated_length_keeps_every_frame(detector, tmp_path):
     """Three seconds of video take longer than that to arrive, and then meet a consumer that is behind."""
     body = write_clip(tmp_path / "a.ts", moving(75)).read_bytes()
@@ -261,6 +262,7 @@ def test_python_exits_while_a_reader_waits_on_a_silent_server(tiny_plan, clip, s
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_a_live_source_that_falls_silent_is_connected_again(detector, broadcast, tmp_path):
     over, visits, results = threading.Event(), [], []
     later = write_clip(tmp_path / "a.ts", moving(210)[10:]).read_bytes()
@@ -296,6 +298,7 @@ def rtsp(tmp_path_factory):
             camera.stop()
 
 
+@pytest.mark.slow
 def test_eight_cameras_of_which_one_is_killed_and_restarted(detector, rtsp, caplog):
     def consume(stream, until):
         seen = defaultdict(list)
@@ -322,6 +325,7 @@ def test_eight_cameras_of_which_one_is_killed_and_restarted(detector, rtsp, capl
     assert SECRET not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_wrong_password_is_not_tried_again(detector, rtsp):
     with pytest.raises(YolortError, match="401") as caught:
         list(detector.stream(rtsp[1].url.replace(SECRET, "letmein"), timeout=600))

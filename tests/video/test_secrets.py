@@ -66,6 +66,7 @@ def test_urls_that_their_hosts_do_not_identify_get_numbers():
     assert [source.name for source in find_sources(find_sources(given))] == names
 
 
+@pytest.mark.slow
 def test_the_caller_may_name_the_sources(detector, clip, tmp_path):
     (tmp_path / "photos").mkdir()
     for name in "a.jpg", "b.jpg":

@@ -25,6 +25,7 @@ from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import find_sources
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "length"), [("car-detection.mp4", 377), ("one-by-one-person-detection.mp4", 1394)])
 def test_every_frame_once_with_the_boxes_of_single_calls(fastest_plan, data, name, length):
     boxes = 0

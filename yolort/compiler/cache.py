@@ -135,7 +135,8 @@ def _files_of(model: Path, names: "Names | None") -> list[Path]:
     if model.suffix.lower() == ".cfg":
         others += [file for file in sorted(folder.glob("*")) if file.name.lower() == f"{model.stem.lower()}.weights"]
         for tree in (Path(name.decode(errors="replace").replace("\\", "/")) for name in _CFG_TREE.findall(content)):
-            others += [folder / tree, folder.parent / tree, folder / tree.name, tree]
+            for place in folder / tree, folder.parent / tree, folder / tree.name, tree:
+                others += [place, place.parent / f"{place.stem}.names"]
     else:
         stored = {content[match.end() : match.end() + ord(match[1])] for match in _WEIGHTS_LOCATION.finditer(content)}
         named = [folder / name.decode(errors="replace") for name in sorted(stored)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from yolort.common import limits
 from yolort.common.errors import YolortError
+from yolort.common.files import read_names
 from yolort.core.heads import Head, darknet_channels
 from yolort.core.spec import Spec
 from yolort.core.tree import Tree, read_tree
@@ -82,7 +83,9 @@ def cfg_tree(sections: Sequence[Section], classes: int) -> tuple[Tree, tuple[str
     tree, names = read_tree(path)
     if len(names) != classes:
         raise section.error(f"does not match {path}, which has {len(names)} classes. Correct one.", "classes")
-    return tree, names
+    twin = path.with_suffix(".names")  # as 9k.names spells out the ids in 9k.tree
+    spelled_out = read_names(twin) if twin.is_file() else ()
+    return tree, spelled_out if len(spelled_out) == classes else names
 
 
 def with_classes(sections: Sequence[Section], classes: int, anchors: Sequence[int] | None = None) -> list[Section]:
