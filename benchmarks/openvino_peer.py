@@ -56,7 +56,9 @@ def pipeline(
         nncf = _import_nncf()
         pictures = [_letterbox(frame, spec.size)[0] for frame in calibration]
         images = [opencv().dnn.blobFromImage(picture, 1 / 255, swapRB=True) for picture in pictures]
-        network = nncf.quantize(network, nncf.Dataset(images), subset_size=len(images), preset="mixed")
+        network = nncf.quantize(
+            network, nncf.Dataset(images), subset_size=len(images), preset=nncf.QuantizationPreset.MIXED
+        )
     run = on_bytes(network, precision)
 
     def detect(frame: np.ndarray) -> Result:
