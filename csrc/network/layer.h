@@ -88,6 +88,12 @@ using MakeKernel = std::unique_ptr<Kernel>(const Operation& operation, const Ope
 namespace avx2 {
 MakeKernel make_kernel;
 }
+namespace avx2_vnni {
+MakeKernel make_kernel;
+}
+namespace avx512_vnni {
+MakeKernel make_kernel;
+}
 namespace avx512 {
 MakeKernel make_kernel;
 }

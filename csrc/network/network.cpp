@@ -20,20 +20,43 @@ struct InstructionSet {
   bool has_bf16;
 };
 
+#ifdef __x86_64__
+struct Features {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+};
+
+// The flags that __builtin_cpu_supports lacks in some compilers.
+Features extended_features(unsigned subleaf) {
+  constexpr unsigned kLeaf = 7;
+  Features found;
+  __get_cpuid_count(kLeaf, subleaf, &found.eax, &found.ebx, &found.ecx, &found.edx);
+  return found;
+}
+#endif
+
 std::vector<InstructionSet> supported() {
   std::vector<InstructionSet> sets;
-#ifdef YOLORT_NETWORK_KERNELS
+#ifdef YOLORT_HAS_avx2
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
   sets.push_back({"avx2", avx2::make_kernel, false});
+#endif
+#ifdef YOLORT_HAS_avx2_vnni
+  constexpr unsigned kAvxVnni = 1 << 4;
+  if (extended_features(1).eax & kAvxVnni) sets.push_back({"avx2_vnni", avx2_vnni::make_kernel, false});
+#endif
+#ifdef YOLORT_HAS_avx512
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return sets;
   }
   sets.push_back({"avx512", avx512::make_kernel, false});
 #endif
-#ifdef YOLORT_BF16_KERNELS
-  if (!__builtin_cpu_supports("avx512bf16") || !__builtin_cpu_supports("avx512vnni")) return sets;
-  sets.push_back({"avx512_bf16", avx512_bf16::make_kernel, true});
+#ifdef YOLORT_HAS_avx512_vnni
+  if (!__builtin_cpu_supports("avx512vnni")) return sets;
+  sets.push_back({"avx512_vnni", avx512_vnni::make_kernel, false});
+#endif
+#ifdef YOLORT_HAS_avx512_bf16
+  if (__builtin_cpu_supports("avx512bf16")) sets.push_back({"avx512_bf16", avx512_bf16::make_kernel, true});
 #endif
   return sets;
 }
@@ -48,9 +71,8 @@ std::vector<std::string> instruction_sets() {
 
 bool has_amx() {
 #ifdef __x86_64__
-  constexpr unsigned kFeatureLeaf = 7, kAmxBf16 = 1 << 22;
-  unsigned eax, ebx, ecx, edx;
-  return __get_cpuid_count(kFeatureLeaf, 0, &eax, &ebx, &ecx, &edx) && (edx & kAmxBf16);
+  constexpr unsigned kAmxBf16 = 1 << 22;
+  return extended_features(0).edx & kAmxBf16;
 #else
   return false;
 #endif

@@ -89,7 +89,7 @@ struct Operation {
   int gate = -1, reach = 0;
 };
 
-// Those that this processor has, from the least: "avx2", "avx512", and "avx512_bf16", which includes VNNI.
+// Those that this processor has, from the least: "avx2", "avx2_vnni", "avx512", "avx512_vnni" and "avx512_bf16".
 std::vector<std::string> instruction_sets();
 
 // Whether this processor has Intel's matrix instructions, which the kernels do not use.
@@ -105,8 +105,8 @@ class ThreadPool;
 // The operations with their packed weights. Any number of memory plans and runners may share them.
 class Network {
  public:
-  // With `sixteen_bit`, 3x3 layers multiply in int16. Other layers do too on avx2, and on avx512_bf16 they and the
-  // tensors are bf16. Each layer's method is chosen for `usual_grids`, which has one for each buffer. Throws
+  // With `sixteen_bit`, 3x3 layers multiply in int16. Other layers do too, except on avx512; and on avx512_bf16 they
+  // and the tensors are bf16. Each layer's method is chosen for `usual_grids`, which has one for each buffer. Throws
   // std::invalid_argument for an operation that would reach outside its buffers or its weights.
   Network(std::vector<Operation> operations, std::vector<Buffer> buffers, const std::vector<Grid>& usual_grids,
           const std::string& instruction_set, bool sixteen_bit, int threads);

@@ -119,11 +119,17 @@ class Chooser {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Operation& operation, const Operands& usual, const PackingContext& packing) {
-#ifdef __AVX512BF16__
-  if (!packing.sixteen_bit) return avx512::make_kernel(operation, usual, packing);  // the same instructions
-  return Chooser<Bf16Product, Int16Product>(operation, usual, packing).kernel();
+  // VNNI and bf16 add nothing to float32, so those sets borrow the plain set's kernels.
+#if defined(__AVX512VNNI__)
+  if (!packing.sixteen_bit) return avx512::make_kernel(operation, usual, packing);
+#elif defined(__AVXVNNI__)
+  if (!packing.sixteen_bit) return avx2::make_kernel(operation, usual, packing);
 #else
   if (!packing.sixteen_bit) return Chooser<FloatProduct, FloatProduct>(operation, usual, packing).kernel();
+#endif
+#ifdef __AVX512BF16__
+  return Chooser<Bf16Product, Int16Product>(operation, usual, packing).kernel();
+#else
   return Chooser<FloatProduct, Int16Product>(operation, usual, packing).kernel();
 #endif
 }

@@ -39,9 +39,13 @@ struct Bf16Product {
 template <class Product>
 constexpr bool kIsScaled = std::is_same_v<Product, Int16Product>;
 
-// Whether int16 also serves outside Winograd's method. AVX-512 has bf16 for that, or multiplies int16 no faster than
-// float32.
-constexpr bool kDirectInt16 = kLanes == 8;
+// Whether int16 also serves outside Winograd's method. Plain AVX-512 multiplies it no faster than float32, and bf16
+// needs no rounded copy.
+#if defined(__AVX512BF16__) || (defined(__AVX512F__) && !defined(__AVX512VNNI__))
+constexpr bool kDirectInt16 = false;
+#else
+constexpr bool kDirectInt16 = true;
+#endif
 
 // A panel is up to this many vectors of output channels. Its weights lie step by step, each step's vectors together.
 constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;

@@ -93,8 +93,12 @@ YOLORT_ALWAYS_INLINE Vector times_power_of_two(Vector a, Vector x) {
 
 YOLORT_ALWAYS_INLINE Integers add_products(Integers sums, Integers a, Integers b) {
   // With intrinsics, GCC copies accumulators, or does all of a step's multiplications first and runs out of registers.
+#ifdef __AVXVNNI__
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+#else
   Integers products;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+#endif
   return sums;
 }
 

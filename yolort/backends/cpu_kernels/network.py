@@ -18,7 +18,13 @@ from yolort.core.network.network import Network
 from yolort.core.plan import Plan
 
 WITH_BF16 = "avx512_bf16"
-_TITLES = {"avx2": "AVX2", "avx512": "AVX-512", WITH_BF16: "AVX-512 with bf16"}
+_TITLES = {
+    "avx2": "AVX2",
+    "avx2_vnni": "AVX2 with VNNI",
+    "avx512": "AVX-512",
+    "avx512_vnni": "AVX-512 with VNNI",
+    WITH_BF16: "AVX-512 with bf16",
+}
 UNSOUND = ValueError, TypeError, LookupError, AttributeError, ArithmeticError  # what packing a damaged network raises
 _PLANS_KEPT = 64  # a square input of 640 pixels has 39 shapes
 
@@ -28,7 +34,8 @@ def instruction_set() -> str | None:
     most = os.environ.get("YOLORT_MAX_ISA", "").lower() or WITH_BF16
     if most not in _TITLES:
         raise YolortError(f"YOLORT_MAX_ISA is {most!r}. Use one of {', '.join(_TITLES)}, or leave it out.")
-    return next(reversed(_C.instruction_sets()[: list(_TITLES).index(most) + 1]), None)
+    allowed = list(_TITLES)[: list(_TITLES).index(most) + 1]
+    return next(filter(allowed.__contains__, reversed(_C.instruction_sets())), None)
 
 
 def title(instructions: str) -> str:
