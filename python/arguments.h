@@ -122,13 +122,13 @@ inline Heads heads_from(const std::vector<py::object>& objects, py::handle field
   return bind_heads(spec, tensors, dtype, batch, nodes);
 }
 
-inline Frame frame_from(const FrameTuple& fields, bool on_device) {
+inline Frame frame_from(const FrameTuple& fields, bool on_device, Access access = Access::kRead) {
   const auto& [layout, objects, luma, full_range] = fields;
   const size_t wanted = layout == "bgr" || layout == "rgb" ? 1 : layout == "nv12" ? 2 : layout == "i420" ? 3 : 0;
   require(wanted && objects.size() == wanted, "a frame is one bgr or rgb array, two nv12 planes or three i420 planes");
   std::vector<Tensor> arrays;
   for (const py::object& object : objects) {
-    const Tensor& array = arrays.emplace_back(object, "a frame", on_device);
+    const Tensor& array = arrays.emplace_back(object, "a frame", on_device, access);
     array.expect(array.dtype == "uint8", "must be uint8, not " + array.dtype);
     array.expect(array.shape.size() >= 2 && array.size() > 0, "must have rows and columns");
   }
@@ -188,5 +188,19 @@ inline NetworkInput input_from(const py::object& object, bool on_device) {
           static_cast<int32_t>(input.shape[3]),
           static_cast<int32_t>(input.shape[2])};
 }
+
+// The checked arguments of cpu::preprocess. Making it fills `geometry`.
+struct HostPreprocess {
+  NetworkInput input;
+  std::vector<Frame> table;
+
+  HostPreprocess(const std::vector<FrameTuple>& frames, py::handle fields, const py::object& output,
+                 const py::object& geometry)
+      : input(input_from(output, false)) {
+    require(input.dtype == DType::kFloat32 && !input.interleaved, "on the CPU the input is float32 NCHW");
+    require(static_cast<size_t>(input.batch) == frames.size(), "the input must have a row for each frame");
+    table = place_frames(frames, input.width, input.height, fields, geometry, false);
+  }
+};
 
 }  // namespace yolort::python

@@ -47,6 +47,7 @@ void read_convolution(py::handle fused, Operation& operation) {
   }
   operation.gate = field<int>(fused, "gate");
   operation.reach = field<int>(fused, "reach");
+  operation.in_regions = field<bool>(fused, "in_regions");
   operation.pool = field<bool>(fused, "pool");
   std::copy_n(field<std::array<float, 3>>(fused, "gain").begin(), 3, operation.gain);
   std::copy_n(field<std::array<float, 3>>(fused, "shift").begin(), 3, operation.shift);
@@ -125,13 +126,13 @@ std::shared_ptr<Network> make_network(const py::list& steps, const std::vector<s
 // A runner for any thread of any process.
 class SharedRunner {
  public:
-  SharedRunner(const MemoryPlan& plan, int threads) : threads_(threads) { start(plan); }
+  SharedRunner(const MemoryPlan& plan, int threads) : threads_(threads) { own_state().runner.reserve(plan); }
 
   ~SharedRunner() { forget_if_forked(); }
 
   // Returns each operation's seconds, if `timed`.
   std::vector<double> run(const MemoryPlan& plan, py::object image, const std::vector<py::object>& arrays,
-                          float threshold, py::object arena, bool timed) {
+                          float threshold, py::object regions, py::object arena, bool timed) {
     const std::vector<int64_t>& sizes = plan.output_sizes();
     require(arrays.size() == sizes.size(), "there must be one array for each output");
     const float* pixels = Tensor(image, "image", false).as<float>("float32", {plan.image_size()});
@@ -144,13 +145,22 @@ class SharedRunner {
       memory = Tensor(arena, "arena", false, Access::kWrite).as<int32_t>("uint8", {plan.arena_bytes()});
     }
     std::vector<double> seconds(timed ? plan.layer_count() : 0);
-    forget_if_forked();
-    if (!state_) start(plan);
-    State& state = *state_;
+    Sparsity sparsity{threshold, {}};
+    if (!regions.is_none()) sparsity.regions = [&] { return boxes_from(regions); };
+    State& state = own_state();
     py::gil_scoped_release unlocked;
     const std::lock_guard lock(state.mutex);
-    state.runner.run(plan, pixels, outputs.data(), threshold, memory, timed ? seconds.data() : nullptr);
+    state.runner.run(plan, pixels, outputs.data(), sparsity, memory, timed ? seconds.data() : nullptr);
     return seconds;
+  }
+
+  // As Cpu.preprocess, on the runner's threads, which will read what they write.
+  void preprocess(const std::vector<FrameTuple>& frames, py::object fields, py::object output, py::object geometry) {
+    const HostPreprocess job(frames, fields, output, geometry);
+    State& state = own_state();
+    py::gil_scoped_release unlocked;
+    const std::lock_guard lock(state.mutex);
+    state.runner.share_out([&](int part, int parts) { cpu::preprocess(job.table.data(), job.input, part, parts); });
   }
 
  private:
@@ -160,7 +170,20 @@ class SharedRunner {
     pid_t process;
   };
 
-  void start(const MemoryPlan& plan) { state_.reset(new State{{plan, threads_}, {}, getpid()}); }
+  static std::vector<Box> boxes_from(const py::object& function) {
+    py::gil_scoped_acquire locked;
+    std::vector<Box> boxes;
+    for (const auto& [left, top, right, bottom] : function().cast<std::vector<std::array<float, 4>>>()) {
+      boxes.push_back({left, top, right, bottom});
+    }
+    return boxes;
+  }
+
+  State& own_state() {
+    forget_if_forked();
+    if (!state_) state_.reset(new State{Runner(threads_), {}, getpid()});
+    return *state_;
+  }
 
   // A fork has none of the threads, so the state can be neither used nor destroyed there.
   void forget_if_forked() {
@@ -189,8 +212,10 @@ void bind_network(py::module_& module) {
       .def_property_readonly("arena_bytes", &MemoryPlan::arena_bytes);
   py::class_<SharedRunner>(module, "Runner", py::module_local())
       .def(py::init<const MemoryPlan&, int>())
+      .def("preprocess", &SharedRunner::preprocess)
       .def("run", &SharedRunner::run, py::arg("plan"), py::arg("image"), py::arg("outputs"),
-           py::arg("threshold") = -INFINITY, py::arg("arena") = py::none(), py::arg("timed") = false);
+           py::arg("threshold") = -INFINITY, py::arg("regions") = py::none(), py::arg("arena") = py::none(),
+           py::arg("timed") = false);
 }
 
 }  // namespace yolort::python

@@ -2,6 +2,7 @@
 #include "bind_augment.h"
 #include "bind_layouts.h"
 #include "bind_ops.h"
+#include "bind_paint.h"
 #ifdef YOLORT_CUDA_VERSION
 #include "bind_cuda.h"
 #endif
@@ -27,11 +28,9 @@ struct Cpu {
 
   void preprocess(const std::vector<FrameTuple>& frames, py::object fields, py::object output,
                   py::object geometry) const {
-    const NetworkInput input = input_from(output, false);
-    require(static_cast<size_t>(input.batch) == frames.size(), "the input must have a row for each frame");
-    const std::vector<Frame> table = place_frames(frames, input.width, input.height, fields, geometry, false);
+    const HostPreprocess job(frames, fields, output, geometry);
     py::gil_scoped_release unlocked;
-    cpu::preprocess(table.data(), input);
+    cpu::preprocess(job.table.data(), job.input);
   }
 };
 
@@ -64,6 +63,7 @@ PYBIND11_MODULE(_C, module) {
   bind_augment(module);
   bind_layouts(module);
   bind_network(module);
+  bind_paint(module);
 #ifdef YOLORT_CUDA_VERSION
   Cuda<true>::bind(module);
   module.attr("CUDA_VERSION") = YOLORT_CUDA_VERSION;

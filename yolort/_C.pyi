@@ -3,7 +3,7 @@
 A head is one tensor, or for decode and NMS also a dict of its branches. csrc/include/yolort gives each op's contract.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -119,12 +119,14 @@ class MemoryPlan:
 
 class Runner:
     def __init__(self, plan: MemoryPlan, threads: int, /) -> None: ...
+    def preprocess(self, frames: Sequence[_Frame], fields: _Fields, input: _Tensor, geometry: _Tensor, /) -> None: ...
     def run(
         self,
         plan: MemoryPlan,
         image: np.ndarray,
         outputs: Sequence[np.ndarray],
         threshold: float = ...,
+        regions: Callable[[], Sequence[Sequence[float]]] | None = None,
         arena: np.ndarray | None = None,
         timed: bool = False,
     ) -> list[float]: ...
@@ -132,6 +134,8 @@ class Runner:
 def has_amx() -> bool: ...
 def instruction_sets() -> list[str]: ...
 def to_bgr(frame: _Frame, /) -> np.ndarray: ...
+def paint(frame: _Frame, colour: Sequence[int], left: int, top: int, coverage: np.ndarray, /) -> None: ...
+def stroke(frame: _Frame, colour: Sequence[int], lines: Sequence[Sequence[float]], thickness: float, /) -> None: ...
 def placement(
     frame_width: int, frame_height: int, width: int, height: int, fields: _Fields, /
 ) -> tuple[int, int, int, int]: ...

@@ -25,6 +25,40 @@ YOLORT_VECTORISED void convert(uint32_t* __restrict pixels, int count, const Yuv
   for (int i = 0; i < count; ++i) pixels[i] = yuv_to_rgb(pixels[i], matrix);
 }
 
+// Chroma samples are `kStep` bytes apart.
+template <int kStep>
+YOLORT_INLINE void convert_planes(const uint8_t* __restrict luma, const uint8_t* __restrict u,
+                                  const uint8_t* __restrict v, int pairs, const YuvMatrix matrix,
+                                  uint32_t* __restrict pixels) {
+  for (int i = 0; i < pairs; ++i) {
+    const uint32_t chroma = u[kStep * i] << 8 | v[kStep * i] << 16;
+    pixels[2 * i] = yuv_to_rgb(luma[2 * i] | chroma, matrix);
+    pixels[2 * i + 1] = yuv_to_rgb(luma[2 * i + 1] | chroma, matrix);
+  }
+}
+
+// Whether the frame is I420 or NV12 as decoders lay them out, whose rows convert in vectors.
+bool has_dense_planes(const Frame& frame) {
+  const Plane* planes = frame.planes;
+  return frame.is_yuv && planes[0].pixel_stride == 1 && planes[1].pixel_stride == planes[2].pixel_stride &&
+         (planes[1].pixel_stride == 1 || planes[1].pixel_stride == 2);
+}
+
+// All of source row y, as RGB.
+YOLORT_VECTORISED void fetch_row(const Frame frame, int y, uint32_t* __restrict pixels) {
+  const Plane* planes = frame.planes;
+  const int pairs = has_dense_planes(frame) ? frame.width / 2 : 0;
+  if (pairs) {
+    const uint8_t* luma = planes[0].data + y * planes[0].row_stride;
+    const uint8_t *u = planes[1].data + y / 2 * planes[1].row_stride,
+                  *v = planes[2].data + y / 2 * planes[2].row_stride;
+    planes[1].pixel_stride == 1 ? convert_planes<1>(luma, u, v, pairs, frame.matrix, pixels)
+                                : convert_planes<2>(luma, u, v, pairs, frame.matrix, pixels);
+  }
+  for (int x = 2 * pairs; x < frame.width; ++x) pixels[x] = samples(frame, x, y);
+  if (frame.is_yuv) convert(pixels + 2 * pairs, frame.width - 2 * pairs, frame.matrix);
+}
+
 // The pixels of source row y at `columns`, as RGB.
 void fetch(const Frame frame, int y, const int* __restrict columns, int count, uint32_t* __restrict pixels) {
   for (int i = 0; i < count; ++i) pixels[i] = samples(frame, columns[i], y);
@@ -80,21 +114,25 @@ YOLORT_VECTORISED void blend_row(const uint32_t* top, const uint32_t* bottom, bo
   blend_pixels<false>(top, bottom, tight, across, down, count, channels, first, second, third);
 }
 
-// Everything around the frame.
-void fill_margins(const Frame& frame, float value, float* plane, int width, int height) {
-  float* const end = plane + static_cast<int64_t>(width) * height;
-  float* line = std::fill_n(plane, static_cast<int64_t>(frame.top) * width, value);
-  for (int y = 0; y < frame.fitted_height; ++y, line += width) {
+// Everything around the frame, in the rows from `first` up to `end`.
+void fill_margins(const Frame& frame, float value, float* plane, int width, int first, int end) {
+  for (int y = first; y < end; ++y) {
+    float* line = plane + static_cast<int64_t>(y) * width;
+    const bool has_frame = y >= frame.top && y < frame.top + frame.fitted_height;
     std::fill(line, line + frame.left, value);
-    std::fill(line + frame.left + frame.fitted_width, line + width, value);
+    std::fill(line + frame.left + (has_frame ? frame.fitted_width : 0), line + width, value);
   }
-  std::fill(line, end, value);
 }
 
-void preprocess_one(const Frame& frame, float* output, int width, int height) {
+// The input's rows from `first` up to `end`.
+void preprocess_rows(const Frame& frame, float* output, int width, int height, int first, int end) {
   const int64_t plane = static_cast<int64_t>(width) * height;
   const int count = frame.fitted_width;
   const PixelFormat& format = frame.format;
+
+  // Converting a whole row costs less than picking from three planes, unless most of it is passed over.
+  const bool by_rows = has_dense_planes(frame) && frame.width <= 8 * count;
+  std::vector<uint32_t> converted(by_rows ? frame.width : 0);
 
   std::vector<int> columns(2 * count);
   std::vector<float> across(count);
@@ -104,7 +142,7 @@ void preprocess_one(const Frame& frame, float* output, int width, int height) {
     columns[2 * x] = tap.first;
     columns[2 * x + 1] = tap.second;
     across[x] = tap.weight;
-    if (tap.first + 2 < frame.width) offsets.push_back(tap.first * frame.planes[0].pixel_stride);
+    if (tap.first + 2 < frame.width) offsets.push_back(tap.first * (by_rows ? 4 : frame.planes[0].pixel_stride));
   }
   const Packing packing = packing_of(frame);
   const Plane packed = frame.planes[packing == Packing::kBgr ? 2 : 0];
@@ -113,7 +151,7 @@ void preprocess_one(const Frame& frame, float* output, int width, int height) {
   for (int byte = 0; byte < 3; ++byte) {
     const int c = (packing == Packing::kBgr) == static_cast<bool>(format.bgr) ? byte : 2 - byte;
     channels[byte] = {output + c * plane, format.gain[c], format.bias[c]};
-    fill_margins(frame, format.fill * format.gain[c] + format.bias[c], output + c * plane, width, height);
+    fill_margins(frame, format.fill * format.gain[c] + format.bias[c], output + c * plane, width, first, end);
   }
 
   std::vector<uint32_t> rows[2] = {std::vector<uint32_t>(2 * count), std::vector<uint32_t>(2 * count)};
@@ -121,7 +159,11 @@ void preprocess_one(const Frame& frame, float* output, int width, int height) {
   const auto row = [&](int y, int ahead) {
     uint32_t* pixels = rows[y & 1].data();
     if (std::exchange(held[y & 1], y) == y) return pixels;
-    if (packing == Packing::kNone) {
+    if (by_rows) {
+      fetch_row(frame, y, converted.data());
+      const auto* bytes = reinterpret_cast<const uint8_t*>(converted.data());
+      fetch_pairs(bytes, bytes, 4, columns, offsets, pixels);
+    } else if (packing == Packing::kNone) {
       fetch(frame, y, columns.data(), 2 * count, pixels);
     } else {
       fetch_pairs(packed.data + y * packed.row_stride, packed.data + ahead * packed.row_stride, packed.pixel_stride,
@@ -129,11 +171,13 @@ void preprocess_one(const Frame& frame, float* output, int width, int height) {
     }
     return pixels;
   };
-  for (int y = 0; y < frame.fitted_height; ++y) {
+  for (int y = std::max(first - frame.top, 0); y < std::min(end - frame.top, frame.fitted_height); ++y) {
     const Taps tap = taps(y, frame.height, frame.fitted_height, format.eight_bit);
     const Taps next = taps(y + 1, frame.height, frame.fitted_height, format.eight_bit);
-    blend_row(row(tap.first, next.first), row(tap.second, next.second), tight, format.eight_bit, across.data(),
-              tap.weight, count, channels, static_cast<int64_t>(frame.top + y) * width + frame.left);
+    const uint32_t* upper = row(tap.first, next.first);
+    const uint32_t* lower = tap.weight == 0 ? upper : row(tap.second, next.second);
+    blend_row(upper, lower, tight, format.eight_bit, across.data(), tap.weight, count, channels,
+              static_cast<int64_t>(frame.top + y) * width + frame.left);
   }
 }
 
@@ -147,20 +191,18 @@ YOLORT_VECTORISED void unpack_bgr(const uint32_t* __restrict pixels, int count, 
 
 }  // namespace
 
-void preprocess(const Frame* frames, const NetworkInput& input) {
-  require(input.dtype == DType::kFloat32 && !input.interleaved, "on the CPU the input is float32 NCHW");
+void preprocess(const Frame* frames, const NetworkInput& input, int part, int parts) {
   for (int64_t b = 0; b < input.batch; ++b) {
     float* output = static_cast<float*>(input.data) + b * 3 * input.width * input.height;
-    preprocess_one(frames[b], output, input.width, input.height);
+    preprocess_rows(frames[b], output, input.width, input.height, input.height * part / parts,
+                    input.height * (part + 1) / parts);
   }
 }
 
 void to_bgr(const Frame& frame, uint8_t* pixels) {
-  std::vector<int> columns(frame.width);
-  for (int x = 0; x < frame.width; ++x) columns[x] = x;
   std::vector<uint32_t> row(frame.width);
   for (int y = 0; y < frame.height; ++y) {
-    fetch(frame, y, columns.data(), frame.width, row.data());
+    fetch_row(frame, y, row.data());
     unpack_bgr(row.data(), frame.width, pixels + int64_t{3} * y * frame.width);
   }
 }

@@ -40,8 +40,8 @@ class Layer {
  public:
   virtual ~Layer() = default;
   virtual void run(const Context& context) const = 0;
-  // Only these pixels of the output. A direct convolution with a gate has it.
-  virtual void run_sparsely(const Context&, const std::vector<int>& /* pixels */) const {}
+  // At least these pixels of the output, which are in order. Winograd's method takes the whole tiles that hold them.
+  virtual void run_sparsely(const Context& context, const std::vector<int>& /* pixels */) const { run(context); }
   virtual size_t scratch_bytes() const { return 0; }
 };
 
@@ -57,7 +57,7 @@ struct PackingContext {
   Memory& weights;
   ThreadPool& pool;
   bool sixteen_bit;
-  bool sparse = false;  // the kernel must have `run_sparsely`
+  bool sparse = false;  // `run_sparsely` must read only the windows of its pixels
 };
 
 // These throw std::invalid_argument unless a kernel can run the operation within its buffers. The first checks what

@@ -132,13 +132,12 @@ MemoryPlan::MemoryPlan(std::shared_ptr<const Network> network, const std::vector
 
 MemoryPlan::~MemoryPlan() = default;
 
-int MemoryPlan::reach(size_t layer) const { return network_->operations_[layer].reach; }
+const Operation& MemoryPlan::operation(size_t layer) const { return network_->operations_[layer]; }
 
-Runner::Runner(const MemoryPlan& plan, int threads) {
+Runner::Runner(int threads) {
   require(threads > 0, "a runner needs a thread");
   pool_ = std::make_unique<ThreadPool>(threads);
   gate_ = std::make_unique<Gate>();
-  reserve(plan);
 }
 
 Runner::~Runner() = default;
@@ -157,20 +156,26 @@ void Runner::reserve(const MemoryPlan& plan) {
   scratch_bytes_ = scratch_bytes;
 }
 
-void Runner::run(const MemoryPlan& plan, const float* image, float* const* outputs, float threshold, void* arena,
-                 double* seconds) {
+void Runner::run(const MemoryPlan& plan, const float* image, float* const* outputs, const Sparsity& sparsity,
+                 void* arena, double* seconds) {
   using Clock = std::chrono::steady_clock;
   reserve(plan);
-  const FlushSubnormals flushing;
   const Context context{*pool_, arena ? static_cast<char*>(arena) : arena_, image, outputs, scratch_.data()};
   int examined = -1;  // the output whose passing pixels the gate has
+  std::optional<std::vector<Box>> regions;
   for (size_t i = 0; i < plan.layers_.size(); ++i) {
+    const Operation& operation = plan.operation(i);
+    const Operands& operands = plan.operands_[i];
+    if (operation.in_regions && sparsity.regions && !regions) regions = sparsity.regions();
+    const FlushSubnormals flushing;
     const auto start = seconds ? Clock::now() : Clock::time_point();
     const std::vector<int>* pixels = nullptr;
-    if (const auto& scores = plan.operands_[i].gate; scores && threshold > -INFINITY) {
-      if (scores->output != examined) gate_->find_passing(outputs[scores->output], *scores, threshold);
+    if (const auto& scores = operands.gate; scores && sparsity.threshold > -INFINITY) {
+      if (scores->output != examined) gate_->find_passing(*pool_, outputs[scores->output], *scores, sparsity.threshold);
       examined = scores->output;
-      pixels = gate_->pixels_near(*scores, plan.reach(i));
+      pixels = gate_->pixels_near(*scores, operation.reach);
+    } else if (operation.in_regions && regions) {
+      pixels = gate_->pixels_in(operands.output, *regions, operation.reach);
     }
     if (pixels) {
       (plan.sparse_layers_[i] ? plan.sparse_layers_ : plan.layers_)[i]->run_sparsely(context, *pixels);
@@ -179,6 +184,11 @@ void Runner::run(const MemoryPlan& plan, const float* image, float* const* outpu
     }
     if (seconds) *seconds++ = std::chrono::duration<double>(Clock::now() - start).count();
   }
+}
+
+void Runner::share_out(const std::function<void(int, int)>& work) {
+  const int parts = 2 * pool_->threads();  // so that a thread that wakes late still finds one
+  pool_->run(parts, [&](int part, int) { work(part, parts); });
 }
 
 }  // namespace yolort::network

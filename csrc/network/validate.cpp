@@ -144,9 +144,10 @@ void validate(const Operation& operation, const std::vector<Buffer>& buffers) {
   check_window(operation.window);
   require(fits(operation), "an operation has the wrong inputs or channels");
   if (is_convolution) check_convolution(operation, buffers[operation.inputs[0].buffer].storage == Storage::kImage);
-  if (operation.gate < 0) return;
-  require(check_range({operation.gate, 0, 1}, buffers, true) == Storage::kOutput && is_convolution &&
-              operation.filter && !operation.depthwise && !operation.pool &&
+  if (operation.gate < 0 && !operation.in_regions) return;
+  require((operation.in_regions ? operation.gate < 0
+                                : check_range({operation.gate, 0, 1}, buffers, true) == Storage::kOutput) &&
+              is_convolution && operation.filter && !operation.depthwise && !operation.pool &&
               buffers[operation.inputs[0].buffer].storage == Storage::kArena && within(operation.reach, 0, INT16_MAX),
           "this operation cannot have a gate");
 }

@@ -1,6 +1,7 @@
 """Each CPU kernel against torch in float64, on each instruction set, between guard zones."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from support.small_networks import ACTIVATIONS, INPUT, Net, every_operation, rel
 
 from yolort import _C
 from yolort.backends.cpu_kernels.network import UNSOUND
+from yolort.core.network.operations import Upsample
 from yolort.core.network.storage import network_from_json, network_to_json
 from yolort.graph.lowering import UnsupportedError
 
@@ -17,7 +19,9 @@ ERRORS = {"fp32": 1e-5, "int16": 2e-3, "bf16": 2e-2}
 FORMS = [
     (instructions, precision)
     for instructions in _C.instruction_sets()
-    for precision in (["bf16"] if instructions == "avx512_bf16" else ["fp32", "int16"])
+    for precision in (
+        ["bf16"] if "bf16" in instructions else ["int16"] if "vnni" in instructions else ["fp32", "int16"]
+    )
 ]
 GRIDS = [(1, 1), (13, 7), (2, 31)]
 CHANNELS = [(3, 17), (17, 255), (255, 3), (48, 80)]
@@ -30,7 +34,7 @@ def check(net, *heads, method=""):
     net.finish(*heads)
     for form in FORMS:
         packed = net.pack(*form)
-        assert any(method in one for one in packed.kernels.methods), packed.kernels.methods
+        assert any(re.search(method, one) for one in packed.kernels.methods), packed.kernels.methods
         alone = net.run(packed)
         for found, wanted in zip(alone, net.wanted, strict=True):
             assert relative_error(found, wanted) <= ERRORS[form[1]], form
@@ -46,7 +50,7 @@ def through_the_arena(net, x):
 
 @grids
 @channels
-@pytest.mark.parametrize(("size", "method"), [(1, "1x1"), (3, "Winograd")])
+@pytest.mark.parametrize(("size", "method"), [(1, "1x1"), (3, "Winograd|narrow")])
 def test_convolution_of_stride_1(grid, pair, size, method):
     net = Net(*grid)
     x = net.features(pair[0])
@@ -74,7 +78,27 @@ def test_each_winograd_tile(grid, pair, tile, pads):
 )
 def test_direct_convolution(grid, pair, window):
     net = Net(*grid)
-    check(net, *through_the_arena(net, net.conv(net.features(pair[0]), pair[1], **window)), method="direct")
+    check(net, *through_the_arena(net, net.conv(net.features(pair[0]), pair[1], **window)), method="direct|narrow")
+
+
+@pytest.mark.parametrize("grid", [*GRIDS, (5, 131)], ids=str)
+@pytest.mark.parametrize("pair", [(3, 16), (8, 32), (16, 8), (17, 5), (32, 16)], ids=str)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_convolution_of_few_channels(grid, pair, stride):
+    net = Net(*grid)
+    x = net.slice(net.features(48), 16, 16 + pair[0])
+    methods = check(net, *through_the_arena(net, net.conv(x, pair[1], 3, stride, "swish")))
+    assert "narrow" in methods or FORMS[-1][1] != "bf16"
+
+
+@grids
+def test_a_1x1_convolution_multiplies_before_it_upsamples(grid):
+    net = Net(*grid)
+    fine = net.conv(net.upsample(net.features(5), 2), 24, 3)
+    x = net.conv(net.concat(net.upsample(net.features(35), 2), fine), 17, 1, activation="swish")
+    check(net, *through_the_arena(net, x))
+    upsampled = [step.output.channels for step in net.pack(*FORMS[0]).steps if isinstance(step.operation, Upsample)]
+    assert upsampled == [5, 17]
 
 
 @pytest.mark.parametrize("grid", [(2, 2), (13, 7), (6, 262)], ids=str)

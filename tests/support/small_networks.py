@@ -146,7 +146,7 @@ class Net:
     def pack(self, instructions, precision, *smaller_sizes):
         return PackedNetwork(self.network, [self.size, *smaller_sizes], instructions, precision, 2)
 
-    def run(self, packed, threads=1, threshold=-np.inf):
+    def run(self, packed, threads=1, threshold=-np.inf, regions=None):
         """Every buffer starts as NaN, so a value that is read before it is written spoils the heads."""
         plan, shapes = packed.plan(self.size)
         sizes = [plan.arena_bytes, *(4 * int(np.prod(shapes[buffer])) for buffer in (0, *packed.outputs))]
@@ -154,7 +154,7 @@ class Net:
         arena, *floats = (block[GUARD:-GUARD] for block in blocks)
         image, *outputs = (one.view(np.float32) for one in floats)
         image[:] = self.image.ravel()
-        _C.Runner(plan, threads).run(plan, image, outputs, threshold, arena)
+        _C.Runner(plan, threads).run(plan, image, outputs, threshold, regions, arena)
         assert all((block[:GUARD] == POISON).all() and (block[-GUARD:] == POISON).all() for block in blocks)
         assert (image == self.image.ravel()).all()
         buffers = [view.buffer for view in tensors_of(packed.heads)]

@@ -57,7 +57,8 @@ class _Lane:
     def detect(self, frame: Frame, settings: Settings, stages: dict[str, float] | None = None) -> Detections:
         watch = Stopwatch(stages)
         network, postprocess = self._pipeline(self._input_size(frame, settings))
-        self._kernels.preprocess([frame.to_host().native], self._fields, network.input, self._geometry)
+        preprocess = network.preprocess or self._kernels.preprocess
+        preprocess([frame.to_host().native], self._fields, network.input, self._geometry)
         watch.lap("preprocess")
         if settings is not self._settings:
             self._settings = None  # so that an interrupt leaves no half of the new ones in use

@@ -80,6 +80,7 @@ class BoundNetwork(NamedTuple):
     run: Callable[[], object]
     # The same, but it may leave a cell's other branches unwritten where its scores are all below the given value.
     run_sparsely: Callable[[float], object] | None = None
+    preprocess: Callable[..., None] | None = None  # as `_C.Cpu.preprocess`, on the network's threads
 
 
 class HostNetwork(NamedTuple):

@@ -1,6 +1,8 @@
 // A whole network on the CPU, in one call. Its weights are packed once, and its memory is planned for each input shape.
 #pragma once
 
+#include <cmath>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -87,6 +89,7 @@ struct Operation {
   // A convolution may be needed only within `reach` pixels of those at which a channel of the buffer `gate`, which is
   // an output that earlier operations wrote, passes the run's threshold.
   int gate = -1, reach = 0;
+  bool in_regions = false;  // or only within `reach` pixels of the run's regions
 };
 
 // Those that this processor has, from the least: "avx2", "avx2_vnni", "avx512", "avx512_vnni" and "avx512_bf16".
@@ -139,7 +142,7 @@ class MemoryPlan {
 
  private:
   friend class Runner;
-  int reach(size_t layer) const;
+  const Operation& operation(size_t layer) const;
 
   std::shared_ptr<const Network> network_;
   int64_t arena_bytes_ = 0, scratch_bytes_ = 0, image_size_ = 0;
@@ -148,21 +151,31 @@ class MemoryPlan {
   std::vector<Operands> operands_;
 };
 
+// What a run may leave unwritten.
+struct Sparsity {
+  float threshold = -INFINITY;  // gated operations: whatever no value of at least this needs
+  // Operations `in_regions`: whatever lies outside these boxes, in fractions of the image. It is called once, after
+  // all earlier operations. Without it they run everywhere.
+  std::function<std::vector<Box>()> regions;
+};
+
 // Threads and memory for one frame at a time. The result has the same bits at any number of threads.
 class Runner {
  public:
-  // It starts with room for `plan`, and grows to the largest plan that it has run.
-  Runner(const MemoryPlan& plan, int threads);
+  explicit Runner(int threads);
   ~Runner();
 
-  // A null `arena` takes the runner's own. `seconds`, if not null, gets each operation's time. Gated
-  // operations may leave unwritten whatever no value of at least `threshold` needs.
-  void run(const MemoryPlan& plan, const float* image, float* const* outputs, float threshold, void* arena,
-           double* seconds);
-
- private:
+  // Its memory grows to the largest plan that it has run, or reserved for.
   void reserve(const MemoryPlan& plan);
 
+  // A null `arena` takes the runner's own. `seconds`, if not null, gets each operation's time.
+  void run(const MemoryPlan& plan, const float* image, float* const* outputs, const Sparsity& sparsity, void* arena,
+           double* seconds);
+
+  // Calls work(part, parts) for each part, on the runner's threads. `work` must not throw.
+  void share_out(const std::function<void(int, int)>& work);
+
+ private:
   std::unique_ptr<ThreadPool> pool_;
   std::unique_ptr<Gate> gate_;
   std::unique_ptr<Memory> memory_;

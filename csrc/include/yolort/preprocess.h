@@ -58,7 +58,8 @@ Geometry place(Frame& frame, int width, int height, Placement placement);
 YuvMatrix yuv_matrix(double red, double blue, bool full_range);
 
 namespace cpu {
-void preprocess(const Frame* frames, const NetworkInput& input);  // float32 NCHW
+// The input must be float32 NCHW. Threads may each do one part of its rows.
+void preprocess(const Frame* frames, const NetworkInput& input, int part = 0, int parts = 1);
 void to_bgr(const Frame& frame, uint8_t* pixels);  // the very pixels that preprocess sees, [height, width, 3]
 }  // namespace cpu
 

@@ -56,7 +56,8 @@ class DirectLayer final : public Layer {
   size_t scratch_bytes() const override {
     const size_t values = most_pixels() * stride();
     if (kScaled) return sums_bytes() + sizeof(Value) * values + (depthwise_ ? sizeof(Element) * values : 0);
-    return sums_bytes() + (in_place_ && !operands_.gate ? 0 : sizeof(Value) * values);
+    const bool can_be_sparse = operands_.gate || operation_.in_regions;
+    return sums_bytes() + (in_place_ && !can_be_sparse ? 0 : sizeof(Value) * values);
   }
 
   void run(const Context& context) const override {
@@ -93,8 +94,11 @@ class DirectLayer final : public Layer {
       for (int panel = 0; panel < filter_.panels.count(); ++panel) {
         const int width = filter_.panels.width(panel);
         multiply_panel(rows, panel, sums, {}, nullptr);
-        for (int row = 0; row < rows.count; ++row) {
-          epilogue.finish({sums + row * width, width, filter_.panels.first(panel), pixels[first + row], 1});
+        for (int start = first, after = first + 1; start < end; ++after) {  // each run of neighbours
+          if (after < end && pixels[after] == pixels[after - 1] + 1) continue;
+          epilogue.finish(
+              {sums + (start - first) * width, width, filter_.panels.first(panel), pixels[start], after - start});
+          start = after;
         }
       }
     });

@@ -4,6 +4,7 @@
 #include "network/kernels/direct.h"
 #include "network/kernels/elementwise.h"
 #include "network/kernels/first_layer.h"
+#include "network/kernels/narrow.h"
 #include "network/kernels/pooling.h"
 #include "network/kernels/winograd.h"
 
@@ -79,6 +80,9 @@ class Chooser {
       }
       return first_layer<3>();
     }
+    if constexpr (!kIsScaled<WinogradProduct> || !std::is_same_v<Element, float>) {
+      if (is_narrow()) return make<NarrowLayer<Product>>("narrow");
+    }
     if (suits_winograd(window) && !packing_.sparse) return winograd();
     return direct(is_pointwise(window) ? "1x1" : "direct");
   }
@@ -87,6 +91,15 @@ class Chooser {
   template <class LayerType>
   std::unique_ptr<Kernel> make(const char* method) const {
     return std::make_unique<KernelOf<LayerType>>(operation_, packing_, method);
+  }
+
+  bool is_narrow() const {
+    constexpr int kMostPairs = 512;  // of an input and an output channel. With more, Winograd's method is faster
+    const Window& window = operation_.filter->window;
+    const int inputs = padded(usual_.input.channels), outputs = padded(usual_.output.channels);
+    if (window.rows != 3 || window.dilation > 1 || inputs > NarrowLayer<Product>::kMostChannels) return false;
+    if (packing_.sparse || operation_.pool) return false;
+    return !suits_winograd(window) || (sizeof(Element) == 2 && inputs * outputs <= kMostPairs);
   }
 
   // Rounding a row pays only if enough output channels then use it.

@@ -36,27 +36,48 @@ class WinogradLayer final : public Layer {
 
   size_t scratch_bytes() const override { return work_bytes() + Inputs::bytes(batch_, channels_); }
 
+  void run(const Context& context) const override { run_tiles(context, {nullptr, 0}, tiles_); }
+
+  void run_sparsely(const Context& context, const std::vector<int>& pixels) const override {
+    const int columns = operands_.output.columns;
+    std::vector<char> is_needed(tiles_);
+    for (int pixel : pixels) is_needed[pixel / columns / kOutputs * tile_columns_ + pixel % columns / kOutputs] = true;
+    std::vector<int> tiles;
+    for (int tile = 0; tile < tiles_; ++tile) {
+      if (is_needed[tile]) tiles.push_back(tile);
+    }
+    if (!tiles.empty()) run_tiles(context, {tiles.data(), 0}, tiles.size());
+  }
+
+ private:
+  // The image's tiles from `first` on; or those entries of `listed`, if it is not null.
+  struct Tiles {
+    const int* listed;
+    int first;
+
+    int operator[](int i) const { return listed ? listed[first + i] : first + i; }
+  };
+
   // A task takes one batch of tiles all the way through one group of panels. Transformed tiles never pass from one core
   // to another, which takes longer than transforming them again.
-  void run(const Context& context) const override {
+  void run_tiles(const Context& context, Tiles all, int total) const {
     const Epilogue<Element> epilogue(operation_, operands_, context);
-    const Split split = split_among(context.pool.threads());
+    const Split split = split_among(context.pool.threads(), total);
     const int panels = weights_.panels.count();
     context.pool.run(split.batches * split.groups, [&](int task, int thread) {
       const int batch = task / split.groups, group = task % split.groups;
-      const int first = boundary(tiles_, batch, split.batches),
-                count = boundary(tiles_, batch + 1, split.batches) - first;
+      const Tiles tiles{all.listed, boundary(total, batch, split.batches)};
+      const int count = boundary(total, batch + 1, split.batches) - tiles.first;
       float* work = reinterpret_cast<float*>(context.scratch[thread]);
       const Inputs inputs(context.scratch[thread] + work_bytes(), count, channels_);
-      transform_inputs(context, first, inputs, work);
+      transform_inputs(context, tiles, inputs, work);
       for (int panel = boundary(panels, group, split.groups); panel < boundary(panels, group + 1, split.groups);
            ++panel) {
-        compute(inputs, first, panel, work, epilogue);
+        compute(inputs, tiles, panel, work, epilogue);
       }
     });
   }
 
- private:
   using Value = typename Product::Element;
   static constexpr int kSide = Weights::kSide, kPositions = Weights::kPositions;
   static constexpr float kZeros[kPanel] = {};
@@ -90,14 +111,14 @@ class WinogradLayer final : public Layer {
 
   // Each further group transforms the tiles again, and each further batch fetches the weights again. Costs count the
   // products of one tile and one output channel.
-  Split split_among(int threads) const {
+  Split split_among(int threads, int total) const {
     constexpr double kTransform = 40, kFetch = 20;  // of a tile, and of an output channel's weights
-    const int panels = weights_.panels.count(), width = weights_.panels.width(0), fewest = divided_up(tiles_, batch_);
+    const int panels = weights_.panels.count(), width = weights_.panels.width(0), fewest = divided_up(total, batch_);
     Split best{};
     double least = 0;
     for (int groups = 1; groups <= std::min(panels, threads); ++groups) {
-      for (int batches = fewest; batches <= std::min(tiles_, fewest + threads / groups); ++batches) {
-        const double tiles = divided_up(tiles_, batches), outputs = divided_up(panels, groups) * width;
+      for (int batches = fewest; batches <= std::min(total, fewest + threads / groups); ++batches) {
+        const double tiles = divided_up(total, batches), outputs = divided_up(panels, groups) * width;
         const double cost = divided_up(batches * groups, threads) * (tiles * (kTransform + outputs) + kFetch * outputs);
         if (!best.groups || cost < least) best = {batches, groups}, least = cost;
       }
@@ -110,13 +131,13 @@ class WinogradLayer final : public Layer {
     return sizeof(float) * std::max(size_t{kPositions} * channels_, size_t{kSumsStride} * batch_);
   }
 
-  // The image's tiles from `first` on.
-  void transform_inputs(const Context& context, int first, const Inputs& inputs, float* work) const {
+  void transform_inputs(const Context& context, Tiles tiles, const Inputs& inputs, float* work) const {
     const Window& window = operation_.filter->window;
     Patch<Element, kSide, kSide> patch(in_arena<Element>(context, operands_.input), operands_.input, weights_.zeros);
-    for (int tile = first; tile < first + inputs.tiles; ++tile) {
+    for (int slot = 0; slot < inputs.tiles; ++slot) {
+      const int tile = tiles[slot];
       patch.move_to(tile / tile_columns_ * kOutputs - window.top, tile % tile_columns_ * kOutputs - window.left);
-      transform_input(patch, inputs, tile - first, work);
+      transform_input(patch, inputs, slot, work);
     }
   }
 
@@ -175,8 +196,8 @@ class WinogradLayer final : public Layer {
     }
   }
 
-  // One panel of the tiles that start at `first` of the image.
-  void compute(const Inputs& inputs, int first, int panel, float* sums, const Epilogue<Element>& epilogue) const {
+  // One panel of these tiles.
+  void compute(const Inputs& inputs, Tiles tiles, int panel, float* sums, const Epilogue<Element>& epilogue) const {
     const int count = inputs.tiles;
     const int width = weights_.panels.width(panel);
     for (int position = 0; position < kPositions; ++position) {
@@ -188,7 +209,7 @@ class WinogradLayer final : public Layer {
                          weights_.scales(panel, position)});
     }
     for (int i = 0; i < count; ++i) {
-      transform_output(sums + i * (kPositions * width + kChannelBlock), first + i, panel, epilogue);
+      transform_output(sums + i * (kPositions * width + kChannelBlock), tiles[i], panel, epilogue);
     }
   }
 

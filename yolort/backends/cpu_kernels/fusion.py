@@ -1,6 +1,7 @@
 """Rewrites a Network into the operations that the CPU kernels have, and fuses those that they run as one."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -25,16 +26,45 @@ class FusedConvolution(ops.Operation):
     gain: tuple[float, ...] = (1.0, 1.0, 1.0)  # these two are applied to the image, and not to its padding
     shift: tuple[float, ...] = (0.0, 0.0, 0.0)
     gate: int = -1  # the tensor of scores that says where it is needed; once scheduled, its buffer. See sparse.py
-    reach: int = 0  # how many pixels around a passing score it is needed
+    in_regions: bool = False  # it is needed only inside the boxes that were found
+    reach: int = 0  # how many pixels around a passing score, or a box, it is needed
 
 
-def for_kernels(network: Network) -> Network:
+def for_kernels(network: Network, size: tuple[int, int]) -> Network:
     """The same network, with only convolutions that a kernel has, and with a tensor of its own for each head."""
+    network = _upsampled_late(network, network.shapes(size))
     rewriter = _Rewriter(network)
     for output, operation in network.operations.items():
         rewriter.add(output, operation)
     heads = map_heads(rewriter.as_head, network.heads)
     return Network(rewriter.operations, heads).pruned()
+
+
+def _upsampled_late(network: Network, shapes: dict[int, ops.Shape]) -> Network:
+    """A 1x1 convolution of an upsampled tensor and another one multiplies the first before it is upsampled."""
+    operations: dict[int, ops.Operation] = {}
+    numbers = itertools.count(max(shapes) + 1)
+    for output, operation in network.operations.items():
+        joining = network.operations.get(operation.inputs[0])
+        upsampling = network.operations.get(joining.inputs[0]) if isinstance(joining, ops.Concat) else None
+        if joining and len(joining.inputs) == 2 and isinstance(upsampling, ops.Upsample) and _is_plain_1x1(operation):
+            assert isinstance(operation, ops.Convolution)
+            parts = np.split(operation.weights, [shapes[upsampling.inputs[0]].channels], axis=1)
+            coarse_weights, fine_weights = map(np.ascontiguousarray, parts)
+            coarse = next(numbers)
+            upsampled = next(numbers)
+            operations[coarse] = ops.Convolution(upsampling.inputs, coarse_weights, 0 * operation.bias, ops.Window())
+            operations[upsampled] = replace(upsampling, inputs=(coarse,))
+            inputs = joining.inputs[1], upsampled
+            operation = ops.Convolution(inputs, fine_weights, operation.bias, ops.Window(), after=operation.activation)
+        operations[output] = operation
+    return replace(network, operations=operations).pruned()
+
+
+def _is_plain_1x1(operation: ops.Operation) -> bool:
+    if not isinstance(operation, ops.Convolution):
+        return False
+    return operation.window == ops.Window() and len(operation.inputs) == operation.groups == 1
 
 
 def fused(network: Network, sizes: list[tuple[int, int]]) -> Network:

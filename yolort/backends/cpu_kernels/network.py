@@ -55,7 +55,7 @@ class PackedNetwork:
     def __init__(
         self, network: Network, sizes: list[tuple[int, int]], instructions: str, precision: str, threads: int
     ) -> None:
-        self._network = for_kernels(network)
+        self._network = for_kernels(network, sizes[0])
         shapes = self._network.shapes(sizes[0])
         channels = {tensor: shape.channels for tensor, shape in shapes.items()}
         gated = with_gates(fused(self._network, sizes))
@@ -101,7 +101,8 @@ class _Lane:
             return flat[view.buffer].reshape(1, rows, columns, channels).transpose(0, 3, 1, 2)
 
         run = functools.partial(self._runner.run, plan, flat[0], [flat[buffer] for buffer in self._packed.outputs])
-        return BoundNetwork(flat[0].reshape(1, *shapes[0]), map_heads(channels_last, self._packed.heads), run, run)
+        heads = map_heads(channels_last, self._packed.heads)
+        return BoundNetwork(flat[0].reshape(1, *shapes[0]), heads, run, run, self._runner.preprocess)
 
 
 def pack(plan: Plan, instructions: str, threads: int) -> PackedNetwork:
@@ -130,7 +131,7 @@ def open_network(plan: Plan, instructions: str, threads: int) -> HostNetwork:
         packed = pack(plan, instructions, threads)
         runners = [_C.Runner(packed.plan(size)[0], (threads + index) // count) for index in range(count)]
         if count == 1 and threads > 1:
-            runners *= 2  # a second lane prepares its frame while the first one runs
+            runners *= 2  # a second lane's network runs while the first lane decodes
         lanes = [_Lane(packed, size, runner).bind for runner in runners]
     except MemoryError as error:
         raise YolortError(
