@@ -164,12 +164,12 @@ def _postprocess(bench: Bench, title: str, model: Model, images: list[list[Tenso
         if bench.device == "cuda":
             return DevicePostprocess(KernelDevice("cuda"), heads, geometry, spec, settings)
         postprocess = Postprocess(spec, [head.shape for head in heads], 1, HostMemory())
-        boxes = Boxes.allocate(1, settings.max_det, HostMemory())
+        boxes = Boxes.allocate(1, settings.max_det, None, HostMemory())
         inputs = [head.numpy() for head in heads], Thresholds.of(settings, spec, 1, HostMemory()), geometry.numpy()
 
         def call(kernels: _C.Cpu) -> Result:
             postprocess.run(kernels, *inputs, boxes)
-            found = boxes.detections(0, spec)
+            found = boxes.detections(0, spec, spec.size)
             return found.xyxy, found.confidence, found.class_id
 
         return functools.partial(call, _C.Cpu(1))

@@ -14,10 +14,10 @@ from benchmarks.workloads import CONF
 from yolort import Detections, Detector
 from yolort.data.dataset import open_dataset
 from yolort.data.split import Sample
-from yolort.evaluation import evaluate
-from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.classes import match_classes
 from yolort.images import read_rgb
+from yolort.metrics.average_precision import CONF as SCORING_CONF
+from yolort.metrics.average_precision import average_precision
+from yolort.metrics.classes import match_classes
 
 _PIXELS = 12e6
 _TIMED_PHOTOS = 8
@@ -66,7 +66,7 @@ def _case(bench: Bench, detector: Detector) -> Case:
     check = functools.partial(box_fault, wanted=_first([in_full(paths[0])]), conf=CONF, share=0.6)
     case = compare(f"{ultralytics_peer.MODEL}, {len(paths)} photos", makers, check, bench.seconds)
     for name, detect in ("reduced", detector), ("full", in_full):
-        scores = average_precision(samples, [detect(sample.image, conf=evaluate.CONF) for sample in samples])
+        scores = average_precision(samples, [detect(sample.image, conf=SCORING_CONF) for sample in samples])
         case.facts[f"AP on {len(samples)} enlarged photos, from the {name} decode"] = f"{100 * scores['ap']:.2f}"
     return case
 

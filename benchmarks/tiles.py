@@ -19,10 +19,10 @@ from yolort.common.console import log
 from yolort.core.plan import Plan, PlanInfo
 from yolort.data.dataset import open_dataset
 from yolort.data.split import Sample
-from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.classes import match_classes
 from yolort.evaluation.evaluate import CONF
 from yolort.images import read_rgb
+from yolort.metrics.average_precision import average_precision
+from yolort.metrics.classes import match_classes
 from yolort.models.importing import import_model
 
 MODEL = "yolo-fastest-xl-320"

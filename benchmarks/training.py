@@ -19,8 +19,8 @@ import yolort
 from yolort.core.detections import Detections
 from yolort.data.dataset import open_dataset
 from yolort.demo.scenes import NAMES, Scene, background, paint, place_shapes, write_dataset
-from yolort.evaluation.curves import class_curves
 from yolort.images import write_image
+from yolort.metrics.curves import class_curves
 from yolort.models.darknet.builtin import builtin_sections
 from yolort.models.darknet.cfg import render_cfg
 from yolort.training.train import Trained

@@ -48,6 +48,7 @@ inline HeadSpec head_spec_from(py::handle fields) {
   spec.bins = field<std::vector<int32_t>>(fields, "bins");
   spec.anchors = field<std::vector<float>>(fields, "anchors");
   spec.scales = field<std::vector<float>>(fields, "scales");
+  spec.extra_branch = field<std::vector<float>>(fields, "extra_branch");
   return spec;
 }
 

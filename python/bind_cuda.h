@@ -19,7 +19,10 @@ struct Cuda {
            Detections detections) const {
     cuda::nms(heads, thresholds, candidates, geometry, detections, stream);
   }
-  void region_loss(const Heads& heads, const LossProblem& problem) const { cuda::region_loss(heads, problem, stream); }
+  void gather(const Heads& heads, const Gathering& gathering) const { cuda::gather(heads, gathering, stream); }
+  void masks(const MaskProblem& problem) const { cuda::masks(problem, stream); }
+  void loss(const Heads& heads, const AlignedLossProblem& problem) const { cuda::aligned_loss(heads, problem, stream); }
+  void loss(const Heads& heads, const LossProblem& problem) const { cuda::region_loss(heads, problem, stream); }
 
   // Fills `table` and `geometry`, both in host memory, for frames that are on the device.
   void describe(const std::vector<FrameTuple>& frames, int width, int height, py::object fields, py::object table,

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "tensor.h"
+#include "yolort/aligned_loss.h"
 #include "yolort/decode.h"
 #include "yolort/epilogue.h"
+#include "yolort/masks.h"
 #include "yolort/preprocess.h"
 #include "yolort/region_loss.h"
 
@@ -21,7 +23,8 @@ inline py::dict head_layout_table() {
     row["activated"] = layout.activated;
     row["softmax"] = layout.softmax;
     row["has_objectness"] = layout.has_objectness;
-    row["has_loss"] = layout.has_loss;
+    row["has_region_loss"] = layout.has_region_loss;
+    row["has_aligned_loss"] = has_aligned_loss(layout);
     table[name] = row;
   }
   return table;
@@ -36,6 +39,8 @@ inline void bind_layouts(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(LossParams, box_weight, object_weight, noobject_weight, class_weight, prior_weight, xy_bce, ciou,
                        size_weighting, object_bce, focal, rescore_own, rescore_best, class_squared, label_smoothing,
                        ignore_iou, ignore_within_head, move_collisions, anchor_iou, neighbours, label_negatives);
+  PYBIND11_NUMPY_DTYPE(AlignedLossParams, box_weight, class_weight, distance_weight, candidates, one_to_one);
+  module.attr("ALIGNED_LOSS_PARAMS") = py::dtype::of<AlignedLossParams>();
   module.attr("SETTINGS") = py::dtype::of<Settings>();
   module.attr("GEOMETRY") = py::dtype::of<Geometry>();
   module.attr("LOSS_PARAMS") = py::dtype::of<LossParams>();
@@ -48,6 +53,7 @@ inline void bind_layouts(py::module_& module) {
   module.attr("MAX_HEADS") = kMaxHeads;
   module.attr("MAX_ANCHORS") = kMaxAnchors;
   module.attr("MAX_EPILOGUE_OUTPUTS") = kMaxEpilogueOutputs;
+  module.attr("ENGINE_MASK_BYTES") = kEngineMaskBytes;
   module.attr("MAX_BINS") = kMaxBins;
 }
 

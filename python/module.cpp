@@ -3,6 +3,7 @@
 #include "bind_layouts.h"
 #include "bind_ops.h"
 #include "bind_paint.h"
+#include "yolort/outline.h"
 #ifdef YOLORT_CUDA_VERSION
 #include "bind_cuda.h"
 #endif
@@ -24,7 +25,10 @@ struct Cpu {
            Detections detections) const {
     cpu::nms(heads, thresholds, candidates, geometry, detections);
   }
-  void region_loss(const Heads& heads, const LossProblem& problem) const { cpu::region_loss(heads, problem, threads); }
+  void gather(const Heads& heads, const Gathering& gathering) const { cpu::gather(heads, gathering); }
+  void masks(const MaskProblem& problem) const { cpu::masks(problem); }
+  void loss(const Heads& heads, const AlignedLossProblem& problem) const { cpu::aligned_loss(heads, problem, threads); }
+  void loss(const Heads& heads, const LossProblem& problem) const { cpu::region_loss(heads, problem, threads); }
 
   void preprocess(const std::vector<FrameTuple>& frames, py::object fields, py::object output,
                   py::object geometry) const {
@@ -45,6 +49,13 @@ py::array_t<uint8_t> to_bgr(const FrameTuple& fields) {
   return pixels;
 }
 
+py::array_t<int32_t> outline(py::object mask) {
+  const Tensor tensor(mask, "mask", false);
+  const uint8_t* pixels = tensor.as<uint8_t>("uint8", {-1, -1});
+  const std::vector<cpu::Corner> corners = cpu::outline(pixels, tensor.shape[1], tensor.shape[0]);
+  return py::array_t<int32_t>({corners.size(), size_t{2}}, reinterpret_cast<const int32_t*>(corners.data()));
+}
+
 py::tuple placement(int frame_width, int frame_height, int width, int height, py::object fields) {
   Frame frame{};
   frame.width = frame_width;
@@ -60,6 +71,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("to_bgr", &to_bgr);
   module.def("placement", &placement);
   module.def("region_loss_workspace", &region_loss_workspace);
+  module.def("aligned_loss_workspace", &aligned_loss_workspace);
+  module.def("outline", &outline);
   bind_augment(module);
   bind_layouts(module);
   bind_network(module);

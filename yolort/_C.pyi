@@ -31,6 +31,8 @@ HEAD_LAYOUTS: dict[str, dict[str, Any]]
 SETTINGS: np.dtype[np.void]
 GEOMETRY: np.dtype[np.void]
 LOSS_PARAMS: np.dtype[np.void]
+ALIGNED_LOSS_PARAMS: np.dtype[np.void]
+ENGINE_MASK_BYTES: int
 
 class _Kernels:
     def decode(
@@ -61,6 +63,21 @@ class _Kernels:
         indices: _Tensor,
         /,
     ) -> None: ...
+    def gather(
+        self, heads: Sequence[_Tensor], spec: _Spec, indices: _Tensor, geometry: _Tensor, rows: _Tensor, /
+    ) -> None: ...
+    def masks(
+        self,
+        prototypes: _Tensor,
+        input_size: tuple[int, int],
+        coefficients: _Tensor,
+        boxes: _Tensor,
+        counts: _Tensor,
+        geometry: _Tensor,
+        bits: _Tensor,
+        offsets: _Tensor,
+        /,
+    ) -> None: ...
     def region_loss(
         self,
         heads: Sequence[_Tensor],
@@ -75,6 +92,7 @@ class _Kernels:
         gradients: Sequence[_Tensor],
         /,
     ) -> None: ...
+    aligned_loss = region_loss
 
 class Cpu(_Kernels):
     def __init__(self, threads: int, /) -> None: ...
@@ -140,6 +158,8 @@ def placement(
     frame_width: int, frame_height: int, width: int, height: int, fields: _Fields, /
 ) -> tuple[int, int, int, int]: ...
 def region_loss_workspace(batch: int, boxes: int, truth_count: int, /) -> int: ...
+def aligned_loss_workspace(batch: int, boxes: int, truth_count: int, /) -> int: ...
+def outline(mask: np.ndarray, /) -> np.ndarray: ...
 def warp(
     rgb: np.ndarray, scale: Sequence[float], offset: Sequence[float], size: Sequence[int], fill: int, /
 ) -> np.ndarray: ...

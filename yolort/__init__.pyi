@@ -14,5 +14,9 @@ from yolort.evaluation.evaluate import evaluate as evaluate
 from yolort.models.load import load_model as load_model
 from yolort.models.model import Model as Model
 from yolort.training.train import train as train
+from yolort.video.pipeline.stream import Stream as Stream
+from yolort.video.pipeline.tracking import Tracker as Tracker
+from yolort.video.result import Result as Result
+from yolort.video.writing.writer import VideoWriter as VideoWriter
 
 __version__: str

@@ -14,17 +14,20 @@ from yolort.backends.table import open_engine
 from yolort.common.errors import YolortError
 from yolort.common.extras import explaining_missing_packages
 from yolort.common.files import StrPath
+from yolort.common.urls import redact, scheme_of
+from yolort.compiler.cache import plan_for
 from yolort.core.cuda_threads import callers_cuda
 from yolort.core.detections import Detections
 from yolort.core.devices import DeviceName
-from yolort.core.frame import Frame, is_encoded
+from yolort.core.frame import ENCODED_TYPES, Frame, FrameLike, is_encoded
 from yolort.core.interfaces import Engine, FrameDetector
 from yolort.core.options import Options, settle, to_settings
-from yolort.core.photo import factor_of, read_for
+from yolort.core.photo import read_for
 from yolort.core.plan import Plan, is_unverified, read_plan
 from yolort.core.settings import Settings
+from yolort.core.spec import Spec
 from yolort.core.threads import map_ahead, thread_count
-from yolort.core.tiles import detect_tiled
+from yolort.core.windowed import WindowedDetector
 
 if TYPE_CHECKING:
     from yolort.core.postprocess import Boxes
@@ -49,33 +52,32 @@ def _check_switches(**switches: object) -> None:
             raise YolortError(f"{name} is {value!r}. Use True or False.")
 
 
-class _Tiled:
-    """A detector that runs each frame whole and as tiles."""
+def _read(spec: Spec | None, options: Options, item: Any) -> Frame:
+    try:
+        return read_for(spec, item, options.get("color"), options.get("bits"))
+    except YolortError:
+        from yolort.video.reading.sources import is_video
 
-    def __init__(self, detector: FrameDetector) -> None:
-        self._detector, self.info, self.threads = detector, detector.info, detector.threads
+        if isinstance(item, str | os.PathLike) and is_video(os.fspath(item)):
+            name = redact(os.fspath(item)) if scheme_of(os.fspath(item)) else item
+            raise YolortError(
+                f"{name}: is a video or a URL. Read it with `detector.stream`, which gives a result a frame."
+            ) from None
+        raise
 
-    @property
-    def engine(self) -> Engine:
-        return self._detector.engine
 
-    def detect(
-        self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
-    ) -> list[Detections]:
-        def detect(tiles: Sequence[Frame], settings: Settings) -> list[Detections]:
-            return self._detector.detect(tiles, settings, stages)
-
-        return [detect_tiled(detect, frame, self.info.spec, settings) for frame in frames]
+def _cut(found: Detections, asked: Settings, settings: Settings) -> Detections:
+    return replace(found[: settings.max_det], truncated=True) if len(found) == asked.max_det else found
 
 
 class Detector:
     """Runs a plan. Any thread may call it. It pickles as the plan's path and its options.
 
-    A frame is a path, a PIL image, a `Frame`, or a uint8 array or tensor in host or device memory, or a uint16
-    array. Height x width x 3 is BGR, as from OpenCV, and 3 x height x width is RGB.
+    A frame is a path, an image file's bytes, a PIL image, a `Frame`, a uint8 array or tensor in host or device memory,
+    or a uint16 array. Height x width x 3 is BGR, as from OpenCV, and 3 x height x width is RGB.
 
     Args:
-        plan: a file made by `yolort build`.
+        plan: a file made by `yolort build`; or a model's file or name, whose plan is built once and cached.
         device: "cuda:N" or N, for a GPU plan on another GPU than the first.
         threads: the most threads that compute on the CPU. By default, one for each core that the process may use.
         options: see `Options`. Each can be given again on any call.
@@ -85,10 +87,12 @@ class Detector:
         self, plan: StrPath | Plan, *, device: DeviceName = None, threads: int | None = None, **options: Unpack[Options]
     ) -> None:
         self.threads, self._threads_asked = thread_count(threads), threads
-        self._source = plan if isinstance(plan, Plan) else Path(plan).absolute()
-        plan = plan if isinstance(plan, Plan) else read_plan(plan)
+        options = settle(options)  # a mistake shows before a model is built
+        file = plan if isinstance(plan, Plan) else plan_for(plan, device)
+        self._source = file if isinstance(file, Plan) else file.absolute()
+        plan = file if isinstance(file, Plan) else read_plan(file)
         self.path, self.info, self.spec = Path(plan.path).absolute(), plan.info, plan.info.spec
-        self.device, self.options = device, settle(options)
+        self.device, self.options = device, options
         settings = to_settings(self.options, self.spec)  # a mistake shows before the engine is loaded
         self._engines = {os.getpid(): open_engine(plan, device, self.threads)}  # by process
         self._closed = False
@@ -126,7 +130,7 @@ class Detector:
 
     def settings(self, **options: Unpack[Options]) -> Settings:
         """This detector's options with these over them, as the kernels take them."""
-        if options.keys() <= {"color", "bits", "tile"}:
+        if options.keys() <= {"color", "bits", "tile", "roi"}:
             return self._settings
         own_conf = self.options.get("conf")
         base_conf = None if isinstance(own_conf, Mapping) else own_conf
@@ -140,18 +144,22 @@ class Detector:
             )
         return settings
 
-    def _tiles(self, options: Options) -> bool:
-        return options.get("tile", self.options.get("tile", False))
+    def _windowed(self, options: Options) -> FrameDetector:
+        """This detector itself, unless the options ask for tiles or a region."""
+        chosen = self.options | settle(options)
+        tile = chosen.get("tile", False)
+        return WindowedDetector(self, tile, chosen.get("roi")) if tile or chosen.get("roi") else self
 
-    def _groups(self, frames: Any, options: Options, reduce: bool = True) -> Iterator[list[Frame]]:
-        """A call's frames, in groups small enough that a long list of files is never all in memory."""
-        chosen = self.options | options
+    def _groups(self, frames: Any, options: Options, reduce: bool) -> Iterator[list[Frame]]:
+        """A call's frames, in groups small enough that a long list of files is never all in memory.
+
+        With `reduce`, a large photo is decoded only at the size that the network sees.
+        """
         group: list[Frame] = []
         decoded = 0
-        spec = self.spec if reduce and not self._tiles(options) else None
-        read = functools.partial(read_for, spec, color=chosen.get("color"), bits=chosen.get("bits"))
+        read = functools.partial(_read, self.spec if reduce else None, self.options | options)
         items = frames if _is_batch(frames) else [frames]
-        are_files = len(items) > 1 and all(isinstance(item, str | os.PathLike) for item in items)
+        are_files = len(items) > 1 and all(isinstance(item, ENCODED_TYPES) for item in items)
         read_frames = map_ahead(read, items, min(self.threads, _MOST_DECODERS)) if are_files else map(read, items)
         for item, frame in zip(items, read_frames, strict=True):
             group.append(frame)
@@ -169,30 +177,37 @@ class Detector:
         self, frames: Sequence[Frame], settings: Settings, stages: dict[str, float] | None = None
     ) -> list[Detections]:
         """The one path that every call takes. `stages` gathers the seconds that each stage took."""
-        engine, most = self.engine, settings.max_det
-        # At the engine's own ceiling there is no room for one more, so a full result counts as cut.
-        asked = settings.with_one_more if most < engine.max_det else settings
-        results = engine.detect(frames, asked, stages)
-        for found, factor in zip(results, map(factor_of, frames), strict=True):
-            if factor > 1:
-                found.xyxy[:] *= factor
-        return [replace(found[:most], truncated=True) if len(found) == asked.max_det else found for found in results]
+        asked = self._asked(settings)
+        return [_cut(found, asked, settings) for found in self.engine.detect(frames, asked, stages)]
+
+    def _asked(self, settings: Settings) -> Settings:
+        """At the engine's own ceiling there is no room for one more, so a full result counts as cut."""
+        return settings.with_one_more if settings.max_det < self.engine.max_det else settings
+
+    def detect_with_each(self, frame: Frame, variants: Sequence[Settings], tile: bool) -> list[Detections]:
+        """One frame's result with each of these settings. Where it can, the network runs only once."""
+        if (detector := self._windowed({"tile": tile})) is not self:
+            return [detector.detect([frame], settings)[0] for settings in variants]
+        asked = list(map(self._asked, variants))
+        return list(map(_cut, self.engine.detect_with_each(frame, asked), asked, variants))
 
     @overload
     def __call__(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[Options]) -> list[Detections]: ...
     @overload
-    def __call__(self, frames: StrPath | Frame, **options: Unpack[Options]) -> Detections: ...
-    @overload
-    def __call__(self, frames: object, **options: Unpack[Options]) -> Any: ...
+    def __call__(self, frames: FrameLike, **options: Unpack[Options]) -> Detections: ...
     def __call__(self, frames: Any, **options: Unpack[Options]) -> Any:
         """`Detections` for a frame; a list of them for a list of frames of any sizes, or for a 4-dimensional array."""
         settings, found = self.settings(**options), []
-        detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
-        for group in self._groups(frames, options):
+        detector = self._windowed(options)
+        for group in self._groups(frames, options, reduce=detector is self):
             found += detector.detect(group, settings)
             group.clear()
         return found if _is_batch(frames) else found[0]
 
+    @overload
+    async def acall(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[Options]) -> list[Detections]: ...
+    @overload
+    async def acall(self, frames: FrameLike, **options: Unpack[Options]) -> Detections: ...
     async def acall(self, frames: Any, **options: Unpack[Options]) -> Any:
         """The call, awaitable. It runs in a worker thread, so the event loop goes on."""
         import asyncio
@@ -216,6 +231,8 @@ class Detector:
         end: float | None = None,
         save: StrPath | None = None,
         hide_labels: bool = False,
+        show: bool = False,
+        crops: StrPath | None = None,
         labels: StrPath | None = None,
         label_format: "LabelFormat" = "yolo",
         csv: StrPath | None = None,
@@ -240,6 +257,8 @@ class Detector:
             end: stop at this many seconds.
             save: a folder for images and videos with their boxes drawn.
             hide_labels: draw those boxes with no text.
+            show: draw the results in a window. Q, Escape or closing it ends the stream.
+            crops: a folder for an image of each detection, in a folder for each class.
             labels: a folder for a dataset of the frames and their boxes. No label in it is replaced.
             label_format: that dataset's: "yolo", "coco" or "voc".
             csv: a file for a row a detection; "-" is standard output.
@@ -258,7 +277,7 @@ class Detector:
         from yolort.video.reading.time_range import TimeRange
         from yolort.video.writing.outputs import Outputs
 
-        _check_switches(track=track, hide_labels=hide_labels, live=live, nvdec=nvdec)
+        _check_switches(track=track, hide_labels=hide_labels, show=show, live=live, nvdec=nvdec)
         if on_error is not None and not callable(on_error):
             raise YolortError(f"on_error is {on_error!r}. Give it a function that takes an error, such as print.")
         settings = self.settings(**options)
@@ -267,11 +286,13 @@ class Detector:
         read_options = ReadOptions(live, timeout, reconnect, frame_rate, time_range, with_sound=bool(save))
         read_options.color = chosen.get("color")
         read_options.bits = chosen.get("bits")
-        read_options.spec = None if self._tiles(options) else self.spec
-        paths = Outputs(save, labels, csv, json)
+        detector = self._windowed(options)
+        read_options.spec = self.spec if detector is self else None
+        paths = Outputs(save, labels, csv, json, crops)
         sources = paths.sources(source)
-        outputs = paths.open(self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=track)
-        detector: FrameDetector = _Tiled(self) if self._tiles(options) else self
+        outputs = paths.open(
+            self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=bool(track), show=show
+        )
         return Stream(
             detector, sources, settings, read_options, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
         )
@@ -297,8 +318,10 @@ class Detector:
         engine: Any = self.engine
         if not engine.gpu:
             raise YolortError(f"{self.path}: on_device needs a GPU plan. Call the detector itself for this one.")
-        if self._tiles(options):
-            raise YolortError("on_device cannot tile, since tiles are merged on the host. Call the detector itself.")
+        if self._windowed(options) is not self:
+            raise YolortError(
+                "on_device cannot tile, or take an roi, since both end on the host. Call the detector itself."
+            )
         return engine.detect_on_device(self._frames(frames, options), self.settings(**options))
 
     def loss(self, frame: Any, truths: Any, config: "LossConfig | str" = "yolo", **options: Unpack[Options]) -> "Loss":

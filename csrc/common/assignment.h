@@ -2,31 +2,11 @@
 // the order of the claims. In round r each truth still without a box claims the one of its r-th best anchor.
 #pragma once
 
-#include "common/boxes.h"
+#include "common/loss_boxes.h"
 #include "common/prediction.h"
 #include "yolort/region_loss.h"
 
 namespace yolort {
-
-enum class TruthKind { kPadding, kInvalid, kBox, kImageLabel };
-
-YOLORT_INLINE TruthKind kind_of(const Truth& truth, const Heads& heads) {
-  const auto within = [](float value, float low, float high) { return value >= low && value <= high; };
-  if (truth.label == -1) return TruthKind::kPadding;
-  if (!within(truth.label, 0, heads.classes - 1) || truth.label != floorf(truth.label) ||
-      !within(truth.weight, 0, 1e6f)) {
-    return TruthKind::kInvalid;
-  }
-  if (heads.tree && truth.width == -1 && truth.height == -1) return TruthKind::kImageLabel;
-  const bool valid = within(truth.x, 0, 1) && within(truth.y, 0, 1) && within(truth.width, 1e-6f, 1.001f) &&
-                     within(truth.height, 1e-6f, 1.001f);
-  return valid ? TruthKind::kBox : TruthKind::kInvalid;
-}
-
-YOLORT_INLINE Box box_of(const Truth& truth, const Heads& heads) {
-  return from_centre(truth.x * heads.width, truth.y * heads.height, truth.width * heads.width,
-                     truth.height * heads.height);
-}
 
 YOLORT_INLINE int cell_along(float fraction, int cells) {
   return smaller(static_cast<int>(fraction * cells), cells - 1);

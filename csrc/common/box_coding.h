@@ -1,8 +1,8 @@
 // From a box's entries to its corners, in input pixels.
 #pragma once
 
-#include "common/boxes.h"
 #include "common/prediction.h"
+#include "common/rotated.h"
 
 namespace yolort {
 
@@ -46,6 +46,20 @@ YOLORT_INLINE Box decode_box(const Head& head, const Prediction& prediction) {
   return from_centre((column + offset(values[0])) * head.cell_width, (row + offset(values[1])) * head.cell_height,
                      size(values[2]) * head.anchor[prediction.anchor][0],
                      size(values[3]) * head.anchor[prediction.anchor][1]);
+}
+
+YOLORT_INLINE float decode_angle(const Extra& extra, const Prediction& prediction) {
+  const float value = prediction.branch(kExtraBranch)[0];
+  return (extra.logistic ? logistic(value) : value) * extra.scale + extra.offset;
+}
+
+// A rotated box's distances lie along its own axes, so its centre swings about the cell's.
+YOLORT_INLINE Box swung(const Box& box, float angle, const Head& head, int cell) {
+  const float x = (cell % head.columns + 0.5f) * head.cell_width, y = (cell / head.columns + 0.5f) * head.cell_height;
+  const float dx = (box.left + box.right) / 2 - x, dy = (box.top + box.bottom) / 2 - y;
+  const auto [cosine, sine] = direction_of(angle);
+  return from_centre(x + dx * cosine - dy * sine, y + dx * sine + dy * cosine, box.right - box.left,
+                     box.bottom - box.top);
 }
 
 }  // namespace yolort

@@ -31,6 +31,8 @@ YOLORT_INLINE float value_floor(const Layout& layout, float probability) {
   return layout.activated ? probability * 0.999f : logf(probability) - 1e-3f;
 }
 
+YOLORT_INLINE RotatedBox rotated_box(const Record& record) { return turned(record.box, record.angle); }
+
 // Scores the boxes of one image.
 class Scorer {
  public:
@@ -62,6 +64,10 @@ class Scorer {
     }
     if (best == 0) return 0;
     record.box = decode_box(head, prediction);
+    if (heads_.extra.kind == ExtraKind::kAngle) {
+      record.angle = decode_angle(heads_.extra, prediction);
+      record.box = swung(record.box, record.angle, head, prediction.cell);
+    }
     if (!is_finite(record.box)) return 0;
     out = record;
     return best;

@@ -7,8 +7,9 @@ namespace yolort {
 namespace {
 
 // Points each of the head's branches at its values.
-void bind_branches(Head& head, int number, const HeadTensors& tensors, int classes, int element_bytes) {
-  const auto channels_of = [&](int branch) { return head.layout.channels(Branch(branch), head.bins, classes); };
+void bind_branches(Head& head, int number, const HeadTensors& tensors, int classes, const Extra& extra,
+                   int element_bytes) {
+  const auto channels_of = [&](int branch) { return head.layout.channels(Branch(branch), head.bins, classes, extra); };
   int all_channels = 0;
   size_t branches = 0;
   for (int branch = 0; branch < kBranches; ++branch) {
@@ -44,13 +45,13 @@ const std::vector<NamedLayout>& head_layouts() {
   constexpr bool no = false, yes = true;
   // clang-format off
   static const std::vector<NamedLayout> table{
-      //                    coding                   activated softmax in cells anchors objectness loss
+      //                    coding                   activated softmax in cells anchors objectness region loss
       {"yolo",             {BoxCoding::kExponential, no,       no,     no,      yes,    yes,       yes}},
       {"yolo, new_coords", {BoxCoding::kSquared,     yes,      no,     no,      yes,    yes,       yes}},
       {"region",           {BoxCoding::kExponential, no,       yes,    yes,     yes,    yes,       yes}},
       {"region, logistic", {BoxCoding::kExponential, no,       no,     yes,     yes,    yes,       yes}},
       {"boxes",            {BoxCoding::kCorners,     yes,      no,     no,      no,     yes,       no}},
-      {"yolov5",           {BoxCoding::kSquared,     no,       no,     no,      yes,    yes,       no}},
+      {"yolov5",           {BoxCoding::kSquared,     no,       no,     no,      yes,    yes,       yes}},
       {"yolox",            {BoxCoding::kFree,        no,       no,     yes,     no,     yes,       no}},
       {"distances",        {BoxCoding::kDistances,   no,       no,     no,      no,     no,        no}},
   };
@@ -58,8 +59,17 @@ const std::vector<NamedLayout>& head_layouts() {
   return table;
 }
 
-bool has_loss(const Heads& heads) {
-  return std::all_of(heads.head, heads.head + heads.count, [](const Head& head) { return head.layout.has_loss; });
+Extra HeadSpec::extra() const {
+  if (extra_branch.empty() || extra_branch[0] == 0) return {};
+  require(extra_branch.size() == 5,
+          "an extra branch is a kind, channels, whether it has a logistic, a scale and an offset");
+  const float kind = extra_branch[0], channels = extra_branch[1];
+  require(kind >= 1 && kind <= 3 && channels >= 1 && channels < 1 << 16, "unknown kind of extra branch");
+  const Extra extra{ExtraKind(kind), int32_t(channels), extra_branch[2] > 0, extra_branch[3], extra_branch[4]};
+  require(extra.kind != ExtraKind::kAngle || extra.channels == 1, "an angle is one channel");
+  require(extra.kind != ExtraKind::kKeypoints || extra.channels % (2 + extra.logistic) == 0,
+          "a keypoint is two channels, or three with its confidence");
+  return extra;
 }
 
 void HeadSpec::validate() const {
@@ -76,6 +86,7 @@ void HeadSpec::validate() const {
   }
   require(anchors.size() == 2 * pairs, "each anchor needs a width and a height");
   for (float side : anchors) require(side > 0 && std::isfinite(side), "anchors must be positive");
+  extra();
 }
 
 Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensors>& tensors, DType dtype, int64_t batch,
@@ -84,8 +95,8 @@ Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensors>& tensors, 
   require(tensors.size() == spec.kinds.size(), "there must be one tensor for each head");
   require(batch >= 0 && batch <= 65535, "a batch holds at most 65,535 images");
   Heads heads{
-      {}, tree,       dtype,      static_cast<int32_t>(tensors.size()), static_cast<int32_t>(batch), spec.classes,
-      0,  spec.width, spec.height};
+      {},           tree, dtype,      spec.extra(), static_cast<int32_t>(tensors.size()), static_cast<int32_t>(batch),
+      spec.classes, 0,    spec.width, spec.height};
   const float* anchor = spec.anchors.data();
   for (int h = 0; h < heads.count; ++h) {
     Head& head = heads.head[h];
@@ -101,8 +112,10 @@ Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensors>& tensors, 
     head.cell_height = static_cast<float>(spec.height) / head.rows;
     const int most_bins = head.layout.coding == BoxCoding::kDistances ? kMaxBins : 1;
     require(head.bins >= 1 && head.bins <= most_bins, "a head of distances has 1 to 64 bins, and any other has 1");
+    require(heads.extra.kind != ExtraKind::kAngle || head.layout.coding == BoxCoding::kDistances,
+            "only a head of distances can have an angle");
     require(!tree || head.layout.has_objectness, "a class tree needs heads with objectness");
-    bind_branches(head, h, tensors[h], spec.classes, dtype == DType::kFloat16 ? 2 : 4);
+    bind_branches(head, h, tensors[h], spec.classes, heads.extra, dtype == DType::kFloat16 ? 2 : 4);
     const bool in_cells = head.layout.anchors_in_cells;
     for (int a = 0; a < head.anchors; ++a) {
       head.anchor[a][0] = *anchor++ * (in_cells ? head.cell_width : 1);

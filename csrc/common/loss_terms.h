@@ -1,13 +1,11 @@
-// The loss and gradient of one box.
+// The region loss and its gradient, for one box.
 #pragma once
 
 #include "common/assignment.h"
-#include "common/dual.h"
 
 namespace yolort {
 
-// Logits are clamped for their value and keep their gradient, so any finite input gives a finite loss that pulls back.
-inline constexpr float kLargestLogit = 1e4f, kLargestLogSize = 20, kLeastProbability = 1e-6f;
+inline constexpr float kLeastProbability = 1e-6f;
 
 // The loss takes joined tensors, where a box's entries are its four numbers, its objectness and its classes.
 inline constexpr int kObjectness = 4, kFirstClass = 5;
@@ -17,9 +15,13 @@ struct Logits {
   Prediction values;
   Values entries;
   bool activated;
+  BoxCoding coding;
 
   YOLORT_INLINE Logits(const Heads& heads, const Prediction& values)
-      : values(values), entries(values.branch(kBoxBranch)), activated(heads.head[values.head].layout.activated) {}
+      : values(values),
+        entries(values.branch(kBoxBranch)),
+        activated(heads.head[values.head].layout.activated),
+        coding(heads.head[values.head].layout.coding) {}
 
   YOLORT_INLINE float probability(int entry) const {
     return clamped(entries[entry], kLeastProbability, 1 - kLeastProbability);
@@ -59,23 +61,6 @@ struct Gradient {
   }
 };
 
-// ln(size / anchor).
-template <class T>
-YOLORT_INLINE T log_size(T logit, bool activated) {
-  return activated ? (0.69314718f - softplus(0.f - logit)) * 2.f : logit;
-}
-
-// The centre along one axis, in cells; and the size, in anchors.
-template <class T>
-YOLORT_INLINE T centre_of(T logit, int cell, float scale_xy) {
-  return logistic(logit) * scale_xy + (cell - (scale_xy - 1) / 2);
-}
-
-template <class T>
-YOLORT_INLINE T size_of(T log_size) {
-  return exponential(smaller(T(kLargestLogSize), larger(T(-kLargestLogSize), log_size)));
-}
-
 // Whether a truth counts towards the ignore rule and the best IoU of a box in `head`.
 YOLORT_INLINE bool is_visible(const Heads& heads, const LossParams& params, const Assignment& assignment, int t,
                               int head) {
@@ -111,37 +96,11 @@ YOLORT_INLINE float add_prior(const LossParams& params, const Logits& logits, co
   for (int entry = 0; entry < 4; ++entry) {
     Dual input(logits[entry]);
     input.by[0] = 1;
-    const Dual term = squared(entry < 2 ? logistic(input) - 0.5f : log_size(input, logits.activated));
+    const Dual term = squared(entry < 2 ? logistic(input) - 0.5f : log_size(input, logits.coding));
     loss += term.value * params.prior_weight / 2;
     gradient.set(logits, entry, term.by[0] * params.prior_weight / 2);
   }
   return loss;
-}
-
-struct DualBox {
-  Dual x, y, width, height;
-};
-
-// How far two spans overlap, or with `hull` how far they reach together.
-YOLORT_INLINE Dual span(const Dual& centre, const Dual& size, float low, float high, bool hull) {
-  const Dual start = centre - size * 0.5f, end = centre + size * 0.5f;
-  if (hull) return larger(end, Dual(high)) - smaller(start, Dual(low));
-  return larger(smaller(end, Dual(high)) - larger(start, Dual(low)), Dual(0));
-}
-
-YOLORT_INLINE Dual iou(const DualBox& a, const Box& b) {
-  const Dual overlap = span(a.x, a.width, b.left, b.right, false) * span(a.y, a.height, b.top, b.bottom, false);
-  return overlap / (a.width * a.height + area(b) - overlap);
-}
-
-// Complete IoU (Zheng et al., 2020), with the weight of its aspect term held constant.
-YOLORT_INLINE Dual complete_iou(const DualBox& a, const Box& b, float aspect) {
-  const Dual overlap = iou(a, b);
-  const Dual distance = squared(a.x - (b.left + b.right) / 2) + squared(a.y - (b.top + b.bottom) / 2);
-  const Dual diagonal =
-      squared(span(a.x, a.width, b.left, b.right, true)) + squared(span(a.y, a.height, b.top, b.bottom, true));
-  const Dual shape = squared(arctangent(a.width / a.height) - atanf(aspect)) * 0.40528473f;  // 4 / pi^2
-  return overlap - distance / diagonal - shape * (shape.value / (1 - overlap.value + shape.value + 1e-6f));
 }
 
 YOLORT_INLINE Dual probability_error(const Dual& logit, const Dual& target, bool cross_entropy) {
@@ -180,7 +139,7 @@ class AssignedBox {
   YOLORT_INLINE int column() const { return logits_.values.cell % head().columns; }
   YOLORT_INLINE int row() const { return logits_.values.cell / head().columns; }
   YOLORT_INLINE float anchor(int axis) const { return head().anchor[logits_.values.anchor][axis]; }
-  YOLORT_INLINE Dual log_side(int axis) const { return log_size(input_of(logits_, 2 + axis), logits_.activated); }
+  YOLORT_INLINE Dual log_side(int axis) const { return log_size(input_of(logits_, 2 + axis), logits_.coding); }
 
   YOLORT_INLINE DualBox decoded() const {
     return {centre_of(input_of(logits_, 0), column(), head().scale_xy) * head().cell_width,

@@ -63,6 +63,20 @@ YOLORT_INLINE float exponential(float x) {
 
 YOLORT_INLINE float logistic(float x) { return 1 / (1 + exponential(-x)); }
 
+struct Direction {
+  float cosine, sine;
+};
+
+// Within 3e-7 for angles of a few turns. CUDA's own sincosf needs a stack, for enormous angles.
+YOLORT_INLINE Direction direction_of(float angle) {
+  const float half_turns = rintf(angle * 0.318309886f);
+  const float r = clamped(angle - half_turns * 3.140625f - half_turns * 9.67653590e-4f, -2.f, 2.f), s = r * r;
+  const float sign = half_turns == 2 * rintf(half_turns / 2) ? 1 : -1;
+  const float cosine = 1 - s / 2 * (1 - s / 12 * (1 - s / 30 * (1 - s / 56 * (1 - s / 90 * (1 - s / 132)))));
+  const float sine = r * (1 - s / 6 * (1 - s / 20 * (1 - s / 42 * (1 - s / 72 * (1 - s / 110)))));
+  return {sign * cosine, sign * sine};
+}
+
 // ln(1 + e^x), by the series of 2 atanh(z) with z at most 1/3.
 YOLORT_INLINE float softplus(float x) {
   const float e = exponential(-fabsf(x)), z = e / (2 + e), s = z * z;

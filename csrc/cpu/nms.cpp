@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "common/candidates.h"
@@ -48,6 +49,76 @@ void add(const Box& box, std::vector<Lanes>& pool, int& newest) {
   lanes.right[lanes.used] = box.right;
   lanes.bottom[lanes.used++] = box.bottom;
 }
+
+// The upright boxes that NMS has kept, in source pixels.
+class UprightBoxes {
+ public:
+  UprightBoxes(const Settings& settings, const Geometry& geometry, int classes)
+      : settings_(settings), geometry_(geometry), newest_(classes, -1) {}
+
+  // Keeps a box, and gives its corners in the result, unless a kept box of its group suppresses it.
+  std::optional<Box> keep(const Record& record, int group) {
+    const Box box = to_source(record.box, geometry_);
+    if (is_suppressed(box, pool_.data(), newest_[group], settings_)) return {};
+    add(box, pool_, newest_[group]);
+    return clipped(box, geometry_);
+  }
+
+ private:
+  Settings settings_;
+  Geometry geometry_;
+  std::vector<Lanes> pool_;
+  std::vector<int> newest_;
+};
+
+// The same for rotated boxes, which come in thousands from aerial images. A grid finds the kept boxes near one.
+class RotatedBoxes {
+ public:
+  RotatedBoxes(const Settings& settings, const Geometry& geometry, const Heads& heads, size_t candidates)
+      : threshold_(settings.iou),
+        geometry_(geometry),
+        side_(std::clamp<int>(std::sqrt(candidates) / 4, 1, 256)),
+        cells_a_pixel_(static_cast<float>(side_) / std::max(heads.width, heads.height)),
+        cells_(side_ * side_) {}
+
+  std::optional<Box> keep(const Record& record, int group) {
+    const Gaussian gaussian = gaussian_of(rotated_box(record));
+    const Box reach = reach_of(gaussian, threshold_);
+    const auto suppresses = [&](int index) {
+      const Kept& rival = kept_[index];
+      return rival.group == group && meet(rival.reach, reach) && probiou(rival.gaussian, gaussian) > threshold_;
+    };
+    bool is_free = true;
+    for_each_cell(reach, [&](auto& cell) { is_free = is_free && std::none_of(cell.begin(), cell.end(), suppresses); });
+    if (!is_free) return {};
+    for_each_cell(reach, [&](auto& cell) { cell.push_back(kept_.size()); });
+    kept_.push_back({reach, gaussian, group});
+    return around(to_source(rotated_box(record), geometry_));
+  }
+
+ private:
+  struct Kept {
+    Box reach;
+    Gaussian gaussian;
+    int group;
+  };
+
+  int cell_at(float pixel) const { return smaller(larger(pixel * cells_a_pixel_, 0.f), side_ - 1.f); }
+
+  template <class Visit>
+  void for_each_cell(const Box& box, Visit visit) {
+    for (int y = cell_at(box.top); y <= cell_at(box.bottom); ++y) {
+      for (int x = cell_at(box.left); x <= cell_at(box.right); ++x) visit(cells_[y * side_ + x]);
+    }
+  }
+
+  float threshold_;
+  Geometry geometry_;
+  int side_;  // of the grid, in cells
+  float cells_a_pixel_;
+  std::vector<std::vector<int>> cells_;
+  std::vector<Kept> kept_;
+};
 
 // Keys in falling order. One counting pass spreads them over buckets, and a bucket is sorted only when it is reached.
 class Ranking {
@@ -96,21 +167,24 @@ void nms(const Heads& heads, Thresholds thresholds, Candidates candidates, const
 
     const int64_t first_row = static_cast<int64_t>(image) * detections.capacity;
     const int limit = std::min(static_cast<int>(scorer.settings.max_det), detections.capacity);
-    std::vector<Lanes> pool;
-    std::vector<int> newest(heads.classes, -1);
     int count = 0;
-    Ranking ranking(keys);
-    for (size_t i = 0; i < keys.size() && count < limit; ++i) {
-      const Key key = ranking[i];
-      const int label = label_of(key, heads.classes);
-      const Box box = to_source(records[box_of(key, heads.classes)].box, geometry[image]);
-      int& rivals = newest[scorer.settings.agnostic > 0 ? 0 : label];
-      if (is_suppressed(box, pool.data(), rivals, scorer.settings)) continue;
-      add(box, pool, rivals);
-      detections.boxes[first_row + count] = clipped(box, geometry[image]);
-      detections.scores[first_row + count] = score_of(key);
-      if (detections.indices) detections.indices[first_row + count] = box_of(key, heads.classes);
-      detections.classes[first_row + count++] = label;
+    const auto select = [&](auto kept) {
+      Ranking ranking(keys);
+      for (size_t i = 0; i < keys.size() && count < limit; ++i) {
+        const Key key = ranking[i];
+        const int label = label_of(key, heads.classes), index = box_of(key, heads.classes);
+        const std::optional<Box> box = kept.keep(records[index], scorer.settings.agnostic > 0 ? 0 : label);
+        if (!box) continue;
+        detections.boxes[first_row + count] = *box;
+        detections.scores[first_row + count] = score_of(key);
+        if (detections.indices) detections.indices[first_row + count] = index;
+        detections.classes[first_row + count++] = label;
+      }
+    };
+    if (heads.extra.kind == ExtraKind::kAngle) {
+      select(RotatedBoxes(scorer.settings, geometry[image], heads, keys.size()));
+    } else {
+      select(UprightBoxes(scorer.settings, geometry[image], heads.classes));
     }
     detections.counts[image] = count;
     std::fill_n(detections.boxes + first_row + count, detections.capacity - count, Box{});

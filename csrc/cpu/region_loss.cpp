@@ -1,12 +1,10 @@
 #include "yolort/region_loss.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <future>
 #include <vector>
 
 #include "common/loss_terms.h"
+#include "cpu/loss_images.h"
 #include "cpu/vectorised.h"
 
 namespace yolort::cpu {
@@ -76,10 +74,7 @@ void image_loss(const Heads& heads, const LossProblem& problem, int image) {
   Tile tile;
   for (int h = 0; h < heads.count; ++h) {
     const Head& head = heads.head[h];
-    if (const HeadTensor& gradient = problem.gradient[h]; gradient.data) {
-      float* first = static_cast<float*>(gradient.data) + image * gradient.image_stride;
-      std::fill_n(first, static_cast<int64_t>(gradient.channels) * cells(head), 0.f);
-    }
+    clear(problem.gradient[h], image);
     std::vector<Box> visible;
     for (int t = 0; t < problem.truth_count; ++t) {
       if (is_visible(heads, params, assignment, t, h)) visible.push_back(box_of(assignment.truths[t], heads));
@@ -90,7 +85,7 @@ void image_loss(const Heads& heads, const LossProblem& problem, int image) {
         for (int i = 0; i < count; ++i) {
           const Logits logits(heads, {heads, image, h, anchor, first + i});
           for (int entry : {0, 1, 4}) tile.logit[entry][i] = logits[entry];
-          for (int entry : {2, 3}) tile.logit[entry][i] = log_size(logits[entry], logits.activated);
+          for (int entry : {2, 3}) tile.logit[entry][i] = log_size(logits[entry], logits.coding);
           tile.column[i] = (first + i) % head.columns, tile.row[i] = (first + i) / head.columns;
         }
         background_terms(head, anchor, params, visible, count, tile);
@@ -113,30 +108,11 @@ void image_loss(const Heads& heads, const LossProblem& problem, int image) {
   problem.terms[image] = {static_cast<float>(box_sum), static_cast<float>(object_sum), static_cast<float>(class_sum)};
 }
 
-// A gradient is new memory, and faulting it in by small pages takes three times as long as all the rest.
-void ask_for_huge_pages([[maybe_unused]] const HeadTensor& gradient, [[maybe_unused]] int batch) {
-#ifdef MADV_HUGEPAGE  // only Linux has it
-  constexpr uintptr_t kHuge = 2 << 20;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(gradient.data);
-  const uintptr_t first = (start + kHuge - 1) & -kHuge;
-  const uintptr_t last =
-      (start + sizeof(float) * batch * gradient.channels * gradient.rows * gradient.columns) & -kHuge;
-  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
-}
-
 }  // namespace
 
 void region_loss(const Heads& heads, const LossProblem& problem, int threads) {
   for (int h = 0; h < heads.count; ++h) ask_for_huge_pages(problem.gradient[h], heads.batch);
-  threads = std::max(1, std::min(threads, heads.batch));
-  const auto share = [&](int first) {
-    for (int image = first; image < heads.batch; image += threads) image_loss(heads, problem, image);
-  };
-  std::vector<std::future<void>> others;
-  for (int first = 1; first < threads; ++first) others.push_back(std::async(std::launch::async, share, first));
-  share(0);
-  for (auto& other : others) other.get();
+  for_each_image(heads.batch, threads, [&](int image) { image_loss(heads, problem, image); });
 }
 
 }  // namespace yolort::cpu

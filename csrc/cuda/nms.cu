@@ -15,7 +15,7 @@ constexpr int kBinsPerLane = kBins / kWarp;
 struct Shared {
   Box boxes[kChunk];
   Key keys[kChunk];
-  int labels[kChunk];
+  int labels[kChunk], indices[kChunk];
   unsigned histogram[kBins];
   unsigned survivors[kChunk / kWarp];
   unsigned gathered, cut_bin, above_cut;
@@ -110,6 +110,8 @@ __device__ __forceinline__ Key sorted_key(int count, Shared& shared) {
   return key;
 }
 
+// A rotated box is held as its reach, and only a rival whose reach meets that is read from the records.
+template <bool kRotated>
 __global__ void __launch_bounds__(kChunk, 1)
     nms_kernel(const __grid_constant__ Heads heads, Thresholds thresholds, Candidates candidates,
                const Geometry* geometries, Detections detections) {
@@ -126,20 +128,27 @@ __global__ void __launch_bounds__(kChunk, 1)
     const Settings settings = settings_of(thresholds, image);
     const Record* records = candidates.records + static_cast<int64_t>(image) * heads.boxes;
     bool alive = thread < count;
-    const int label = label_of(key, heads.classes);
-    const Box box = alive ? to_source(records[box_of(key, heads.classes)].box, geometries[image]) : Box{};
+    const int label = label_of(key, heads.classes), index = box_of(key, heads.classes);
+    const auto gaussian_at = [&](int at) { return gaussian_of(rotated_box(records[at])); };
+    Box box{};
+    if (alive)
+      box = kRotated ? reach_of(gaussian_at(index), settings.iou) : to_source(records[index].box, geometries[image]);
     shared.boxes[thread] = box;
     shared.labels[thread] = label;
-    const auto loses_to = [&](const Box& rival, int rival_label) {
-      return (rival_label == label || settings.agnostic > 0) && suppresses(rival, box, settings);
+    if (kRotated) shared.indices[thread] = index;
+    const auto loses_to = [&](const Box* boxes, const int* labels, const int* indices, int64_t rival) {
+      if (labels[rival] != label && !(settings.agnostic > 0)) return false;
+      if (!kRotated) return suppresses(boxes[rival], box, settings);
+      return meet(boxes[rival], box) && probiou(gaussian_at(indices[rival]), gaussian_at(index)) > settings.iou;
     };
+    const auto loses_in_chunk = [&](int rival) { return loses_to(shared.boxes, shared.labels, shared.indices, rival); };
     for (int i = 0; alive && i < kept; ++i) {
-      alive = !loses_to(detections.boxes[first_row + i], detections.classes[first_row + i]);
+      alive = !loses_to(detections.boxes, detections.classes, detections.indices, first_row + i);
     }
     __syncwarp();
     unsigned rivals = 0;  // the better lanes of this warp that would suppress this one
     for (int i = 0; alive && i < lane; ++i) {
-      rivals |= static_cast<unsigned>(loses_to(shared.boxes[warp * kWarp + i], shared.labels[warp * kWarp + i])) << i;
+      rivals |= static_cast<unsigned>(loses_in_chunk(warp * kWarp + i)) << i;
     }
 
     for (int turn = 0; turn * kWarp < count && kept < limit; ++turn) {
@@ -155,7 +164,7 @@ __global__ void __launch_bounds__(kChunk, 1)
           detections.boxes[first_row + row] = box;
           detections.scores[first_row + row] = score_of(key);
           detections.classes[first_row + row] = label;
-          if (detections.indices) detections.indices[first_row + row] = box_of(key, heads.classes);
+          if (detections.indices) detections.indices[first_row + row] = index;
         }
         if (lane == 0) shared.survivors[turn] = survivors;
       }
@@ -163,15 +172,20 @@ __global__ void __launch_bounds__(kChunk, 1)
       unsigned survivors = shared.survivors[turn];
       kept = smaller(kept + __popc(survivors), limit);
       for (; warp > turn && alive && survivors; survivors &= survivors - 1) {
-        const int rival = turn * kWarp + lowest_bit(survivors);
-        alive = !loses_to(shared.boxes[rival], shared.labels[rival]);
+        alive = !loses_in_chunk(turn * kWarp + lowest_bit(survivors));
       }
     }
   }
 
   for (int row = thread; row < detections.capacity; row += kChunk) {
     Box& box = detections.boxes[first_row + row];
-    box = row < kept ? clipped(box, geometries[image]) : Box{};
+    if (row < kept && kRotated) {
+      const Record& record =
+          candidates.records[static_cast<int64_t>(image) * heads.boxes + detections.indices[first_row + row]];
+      box = around(to_source(rotated_box(record), geometries[image]));
+    } else {
+      box = row < kept ? clipped(box, geometries[image]) : Box{};
+    }
     if (row < kept) continue;
     detections.scores[first_row + row] = 0;
     detections.classes[first_row + row] = -1;
@@ -184,7 +198,11 @@ __global__ void __launch_bounds__(kChunk, 1)
 
 void nms(const Heads& heads, Thresholds thresholds, Candidates candidates, const Geometry* geometry,
          Detections detections, Stream stream) {
-  launch(nms_kernel, heads.batch, kChunk, stream, heads, thresholds, candidates, geometry, detections);
+  const bool rotated = heads.extra.kind == ExtraKind::kAngle;
+  require(!rotated || detections.indices || detections.capacity == 0 || heads.batch == 0,
+          "NMS of rotated boxes needs indices");
+  launch(rotated ? nms_kernel<true> : nms_kernel<false>, heads.batch, kChunk, stream, heads, thresholds, candidates,
+         geometry, detections);
 }
 
 }  // namespace yolort::cuda

@@ -1,7 +1,7 @@
 // Three launches: a block for each image assigns the truths; a thread for each box writes its terms and gradient;
 // and the blocks' sums are added in a fixed order. No floating-point atomics, so every run gives the same bits.
 #include "common/loss_terms.h"
-#include "cuda/launch.cuh"
+#include "cuda/loss_sums.cuh"
 #include "yolort/region_loss.h"
 
 namespace yolort::cuda {
@@ -68,7 +68,7 @@ __device__ __forceinline__ LossTerms box_terms(const Heads& heads, const LossPro
   const Head& head = heads.head[values.head];
   const Box predicted =
       predicted_box(head, values.anchor, values.cell % head.columns, values.cell / head.columns, logits[0], logits[1],
-                    log_size(logits[2], logits.activated), log_size(logits[3], logits.activated));
+                    log_size(logits[2], logits.coding), log_size(logits[3], logits.coding));
   float best = 0;
   for (int t = 0; t < problem.truth_count; ++t) {
     if (!is_visible(heads, params, assignment, t, values.head)) continue;
@@ -81,37 +81,11 @@ __device__ __forceinline__ LossTerms box_terms(const Heads& heads, const LossPro
   return {background.prior ? add_prior(params, logits, gradient) : 0, term.loss * weight, 0};
 }
 
-__device__ __forceinline__ LossTerms plus(const LossTerms& a, const LossTerms& b) {
-  return {a.box + b.box, a.objectness + b.objectness, a.classes + b.classes};
-}
-
-__device__ __forceinline__ LossTerms warp_sum(LossTerms terms) {
-  for (int gap = kWarp / 2; gap > 0; gap /= 2) {
-    terms = plus(terms, {__shfl_xor_sync(kAllLanes, terms.box, gap), __shfl_xor_sync(kAllLanes, terms.objectness, gap),
-                         __shfl_xor_sync(kAllLanes, terms.classes, gap)});
-  }
-  return terms;
-}
-
 __global__ void __launch_bounds__(kLossBlock, 2)
     terms_kernel(const __grid_constant__ Heads heads, const __grid_constant__ LossProblem problem, LossTerms* sums) {
-  __shared__ LossTerms warps[kLossBlock / kWarp];
   const int image = blockIdx.y, box = blockIdx.x * kLossBlock + threadIdx.x;
-  LossTerms terms = warp_sum(box < heads.boxes ? box_terms(heads, problem, image, box) : LossTerms{});
-  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = terms;
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  for (int warp = 1; warp < kLossBlock / kWarp; ++warp) terms = plus(terms, warps[warp]);
-  sums[static_cast<int64_t>(image) * gridDim.x + blockIdx.x] = terms;
-}
-
-__global__ void total_kernel(const LossTerms* sums, int blocks, LossTerms* totals) {
-  LossTerms terms{};
-  for (int block = threadIdx.x; block < blocks; block += kWarp) {
-    terms = plus(terms, sums[static_cast<int64_t>(blockIdx.x) * blocks + block]);
-  }
-  terms = warp_sum(terms);
-  if (threadIdx.x == 0) totals[blockIdx.x] = terms;
+  const LossTerms terms = block_sum(box < heads.boxes ? box_terms(heads, problem, image, box) : LossTerms{});
+  if (threadIdx.x == 0) sums[static_cast<int64_t>(image) * gridDim.x + blockIdx.x] = terms;
 }
 
 }  // namespace

@@ -15,8 +15,9 @@ namespace {
 
 std::atomic<ILoggerFinder*> logger_finder;
 
-const std::array<IPluginCreatorInterface*, 4>& creators() {
-  static const std::array all{decode_creator(), nms_creator(), nms_version_1_creator(), region_loss_creator()};
+const std::array<IPluginCreatorInterface*, 7>& creators() {
+  static const std::array all{decode_creator(), nms_creator(),         nms_version_1_creator(), gather_creator(),
+                              masks_creator(),  region_loss_creator(), aligned_loss_creator()};
   return all;
 }
 

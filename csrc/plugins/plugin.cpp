@@ -59,16 +59,17 @@ HeadTensor linear_head(const void* data, const Dims& dims) {
 Fields Fields::parse(const PluginFieldCollection& from) {
   Fields fields{{read_one(from, "classes"), read_one(from, "width"), read_one(from, "height"),
                  read<int32_t>(from, "kinds"), read<int32_t>(from, "anchor_counts"), read<int32_t>(from, "bins"),
-                 read<float>(from, "anchors"), read<float>(from, "scales")},
+                 read<float>(from, "anchors"), read<float>(from, "scales"), read<float>(from, "extra_branch")},
                 read_one(from, "has_tree") != 0,
                 read_one(from, "max_det"),
                 read<float>(from, "params")};
   if (fields.spec.bins.empty()) fields.spec.bins.assign(fields.spec.kinds.size(), kBinsNotStated);
+  if (fields.spec.extra_branch.empty()) fields.spec.extra_branch.assign(5, 0);  // a field cannot be stored empty
   fields.spec.validate();
   return fields;
 }
 
-std::vector<PluginField> Fields::list(const char* extra) const {
+std::vector<PluginField> Fields::list(const char* own_field) const {
   std::vector<PluginField> fields{field("classes", spec.classes),
                                   field("width", spec.width),
                                   field("height", spec.height),
@@ -77,9 +78,10 @@ std::vector<PluginField> Fields::list(const char* extra) const {
                                   field("bins", spec.bins),
                                   field("anchors", spec.anchors),
                                   field("scales", spec.scales),
+                                  field("extra_branch", spec.extra_branch),
                                   field("has_tree", has_tree)};
   for (const PluginField& optional : {field("max_det", max_det), field("params", params)}) {
-    if (std::string_view(optional.name) == extra) fields.push_back(optional);
+    if (std::string_view(optional.name) == own_field) fields.push_back(optional);
   }
   return fields;
 }
@@ -90,7 +92,7 @@ Plugin::Plugin(Identity identity, Fields fields, std::vector<Port> inputs, std::
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
       gradients_(gradients),
-      listed_(fields_.list(identity.extra_field)),
+      listed_(fields_.list(identity.own_field)),
       collection_{static_cast<int32_t>(listed_.size()), listed_.data()} {}
 
 Plugin::Plugin(const Plugin& other)
@@ -105,7 +107,7 @@ IPluginCapability* Plugin::getCapabilityInterface(PluginCapabilityType type) noe
 int32_t Plugin::getNbOutputs() const noexcept { return outputs_.size() + (gradients_ ? head_count() : 0); }
 
 DataType Plugin::output_type(int index) const {
-  return index < static_cast<int>(outputs_.size()) ? outputs_[index].type : DataType::kFLOAT;
+  return index < static_cast<int>(outputs_.size()) ? *outputs_[index].type : DataType::kFLOAT;
 }
 
 int32_t Plugin::getOutputDataTypes(DataType* types, int32_t count, const DataType*, int32_t) const noexcept {
@@ -145,7 +147,7 @@ bool Plugin::supportsFormatCombination(int32_t position, const DynamicPluginTens
   if (position < head_count()) return tensor.type == tensors[0].desc.type;
   if (position >= input_count) return tensor.type == output_type(position - input_count);
   const size_t port = position - head_count();
-  return tensor.type == (port < inputs_.size() ? inputs_[port].type : DataType::kINT32);
+  return tensor.type == (port < inputs_.size() ? inputs_[port].type.value_or(tensors[0].desc.type) : DataType::kINT32);
 }
 
 int32_t Plugin::check_inputs(int32_t count) const noexcept {
@@ -175,7 +177,8 @@ int32_t Plugin::enqueue(const PluginTensorDesc* descriptions, const PluginTensor
       const Dims& dims = descriptions[h].dims;
       require(has_shape(dims, batch, {-1, -1, -1}, 0), "the heads must have 4 dimensions and one batch size");
       tensors.push_back({linear_head(inputs[h], dims)});
-      if (spec.bins[h] == kBinsNotStated) spec.bins[h] = (dims.d[1] / spec.anchor_counts[h] - spec.classes) / 4;
+      if (spec.bins[h] == kBinsNotStated)
+        spec.bins[h] = (dims.d[1] / spec.anchor_counts[h] - spec.classes - spec.extra().channels) / 4;
     }
     const int last = head_count() + inputs_.size();
     require(!fields_.has_tree || has_shape(descriptions[last].dims, fields_.spec.classes, {kWords<TreeNode>}, 0),

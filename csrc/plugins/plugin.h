@@ -6,6 +6,7 @@
 
 #include <exception>
 #include <initializer_list>
+#include <optional>
 #include <vector>
 
 #include "yolort/heads.h"
@@ -19,7 +20,7 @@ inline constexpr char kNamespace[] = "";
 // Stored engines name a plugin and its version, so a plugin whose outputs change gets a new version.
 struct Identity {
   const char *name, *version;
-  const char* extra_field;  // which it takes besides those of the heads, or ""
+  const char* own_field;  // which it takes besides those of the heads, or ""
 };
 
 void log_error(const char* plugin, const char* message) noexcept;
@@ -41,11 +42,11 @@ Result guarded(const char* plugin, Result failure, Body body) noexcept {
 struct Fields {
   HeadSpec spec;
   int32_t has_tree = 0;       // whether the last input is the class tree
-  int32_t max_det = 0;        // YolortNms
-  std::vector<float> params;  // YolortRegionLoss
+  int32_t max_det = 0;        // YolortNms, YolortGather and YolortMasks
+  std::vector<float> params;  // the losses
 
   static Fields parse(const PluginFieldCollection& collection);
-  std::vector<PluginField> list(const char* extra) const;  // points into this object
+  std::vector<PluginField> list(const char* own_field) const;  // points into this object
 };
 
 // A head in TensorRT's linear format.
@@ -53,11 +54,12 @@ HeadTensor linear_head(const void* data, const Dims& dims);
 
 // A tensor besides the heads: its type, and its shape after the batch. A side of -1 is free.
 struct Port {
-  DataType type;
+  std::optional<DataType> type;
   std::vector<int64_t> shape;
 };
 
-inline constexpr int64_t kBoxes = -2;  // as a side: the number of boxes in all heads
+inline constexpr std::nullopt_t kLikeHeads = std::nullopt;  // as an input's type
+inline constexpr int64_t kBoxes = -2;                       // as a side: the number of boxes in all heads
 
 class Plugin : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBuild, public IPluginV3OneRuntime {
  public:
@@ -132,13 +134,16 @@ class Creator : public IPluginCreatorV3One {
 
  private:
   const Fields empty_{};
-  const std::vector<PluginField> names_ = empty_.list(Op::kIdentity.extra_field);
+  const std::vector<PluginField> names_ = empty_.list(Op::kIdentity.own_field);
   const PluginFieldCollection collection_{static_cast<int32_t>(names_.size()), names_.data()};
 };
 
 IPluginCreatorInterface* decode_creator();
 IPluginCreatorInterface* nms_creator();
 IPluginCreatorInterface* nms_version_1_creator();
+IPluginCreatorInterface* gather_creator();
+IPluginCreatorInterface* masks_creator();
 IPluginCreatorInterface* region_loss_creator();
+IPluginCreatorInterface* aligned_loss_creator();
 
 }  // namespace yolort::plugins

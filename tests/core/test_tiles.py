@@ -10,7 +10,7 @@ from yolort.core import tiles
 from yolort.core.frame import Frame, as_frame
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
-from yolort.core.tiles import detect_tiled, shrinks_a_lot, tile_view, tile_windows
+from yolort.core.tiles import detect_tiled, shrinks_a_lot, tile_windows
 
 SPEC = Spec((64, 64), (), ("ant", "bee"))
 SIZE = 401, 263
@@ -150,7 +150,7 @@ def test_tiles_are_views_that_cover_the_frame(layout):
     }[layout]
     whole, covered = frame.bgr(), np.zeros(y.shape, bool)
     for left, top, right, bottom in tile_windows(frame.size, SPEC):
-        tile = tile_view(frame, (left, top, right, bottom))
+        tile = frame.view((left, top, right, bottom))
         assert all(map(np.shares_memory, tile.arrays, frame.arrays))
         assert np.array_equal(tile.bgr(), whole[top:bottom, left:right])
         covered[top:bottom, left:right] = True
@@ -163,7 +163,7 @@ def test_tiles_of_a_device_frame_are_views():
 
     y, uv = (torch.randint(256, shape, dtype=torch.uint8).cuda() for shape in ((200, 300), (100, 150, 2)))
     frame = Frame.nv12(y, uv)
-    tile = tile_view(frame, (40, 20, 136, 116))
+    tile = frame.view((40, 20, 136, 116))
     assert tile.on_device
     assert tile.arrays[0].data_ptr() == y.data_ptr() + 20 * 300 + 40
     assert np.array_equal(tile.bgr(), frame.bgr()[20:116, 40:136])

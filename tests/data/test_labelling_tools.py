@@ -7,8 +7,8 @@ from support.datasets import bare_folder, darknet, picture, read, write
 
 from yolort import YolortError
 from yolort.data.dataset import open_dataset
-from yolort.evaluation.classes import match_classes
 from yolort.images import image_size, read_rgb
+from yolort.metrics.classes import match_classes
 
 
 def labelled(folder, names, lines="0 0.5 0.5 0.2 0.2\n"):

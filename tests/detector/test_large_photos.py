@@ -6,7 +6,7 @@ from PIL import Image
 from support.models import assert_same_boxes
 
 from yolort import Detector, YolortError
-from yolort.core.photo import factor_of, read_for
+from yolort.core.photo import full_size, read_for
 from yolort.images import builtin_images, read_rgb
 
 
@@ -29,7 +29,7 @@ def detector(tiny_plan):
 )
 def test_the_factor_divides_the_sides_and_leaves_enough_pixels(size, factor, detector, tmp_path):
     frame = read_for(detector.spec, photo(tmp_path / "a.jpg", size))
-    assert (factor_of(frame), frame.size) == (factor, (size[0] // factor, size[1] // factor))
+    assert (full_size(frame), frame.size) == (size, (size[0] // factor, size[1] // factor))
 
 
 @pytest.mark.parametrize("turn", [1, 6, 3])

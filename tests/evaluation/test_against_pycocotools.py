@@ -9,9 +9,9 @@ from support import datasets
 
 from yolort import Detections, evaluate
 from yolort.data.split import Sample, Split
-from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.classes import match_classes
 from yolort.evaluation.scores import score
+from yolort.metrics.average_precision import average_precision
+from yolort.metrics.classes import match_classes
 
 
 def assert_same_figures(report, document, results, max_det=100, by_size=True):

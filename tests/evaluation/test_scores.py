@@ -8,11 +8,11 @@ from support.datasets import picture
 from yolort.common.errors import YolortError
 from yolort.core.detections import Detections
 from yolort.data.split import Sample, Split
-from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.classes import match_classes
 from yolort.evaluation.plots import save_curves, save_plots
 from yolort.evaluation.scores import score
 from yolort.evaluation.thresholds import BACKGROUND, confusions, sweeps
+from yolort.metrics.average_precision import average_precision
+from yolort.metrics.classes import match_classes
 
 A, B, C, FAR = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (70, 70, 80, 80)
 

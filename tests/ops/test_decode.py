@@ -73,7 +73,7 @@ def test_branches_give_what_the_joined_head_gives(target, name, layout):
     entries = spec.heads[0].branches(spec.classes)
     parts = [[part.clone(memory_format=layout) for part in head.split(list(entries.values()), 1)] for head in joined]
     heads = [dict(zip(entries, branches, strict=True)) for branches in parts]
-    found = Boxes.allocate(2, settings.max_det, target)
+    found = Boxes.allocate(2, settings.max_det, None, target)
     geometry = target.upload(np.float32([[1, 1, 0, 0, math.inf, math.inf]] * 2))
     postprocess = Postprocess(spec, [head.shape for head in joined], 2, target)
     with target.kernels() as kernels:

@@ -25,7 +25,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Train, compile and serve YOLOv2/YOLOv3-family detectors."""
+    """Run, score and fine-tune YOLO models: boxes, masks, keypoints and rotated boxes."""
 
 
 def main(arguments: list[str] | None = None) -> None:

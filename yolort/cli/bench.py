@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from yolort.cli.common import DeviceOption, JsonOption, PlanArgument, check_json_file, report, table
+from yolort.cli.common import DeviceOption, JsonOption, PlanOrModelArgument, check_json_file, report, table
 
 
 def command(
-    plan: PlanArgument,
+    plan: PlanOrModelArgument,
     image: Annotated[Path | None, typer.Option(help="The frame.", show_default="a built-in photo at 1080p")] = None,
     conf: Annotated[float, typer.Option(help="The score that a detection must pass.")] = 0.25,
     seconds: Annotated[float, typer.Option(min=0.01, max=3600, help="How long to time single frames.")] = 3.0,
@@ -18,6 +18,7 @@ def command(
     json_file: JsonOption = None,
 ) -> None:
     """Time a plan on this machine, from frame to boxes."""
+    from yolort.compiler.cache import plan_for
     from yolort.core.frame import as_frame
     from yolort.detector import Detector
     from yolort.evaluation.latency import bench
@@ -25,8 +26,9 @@ def command(
 
     check_json_file(json_file, plan, f"{plan}.json", image)
     frame = as_frame(image or sample_frame())
+    built = plan_for(plan, device)
     start = time.perf_counter()
-    with Detector(plan, conf=conf, device=device) as detector:
+    with Detector(built, conf=conf, device=device) as detector:
         detector(frame)
         loaded = time.perf_counter() - start
         result = bench(detector, frame, seconds)

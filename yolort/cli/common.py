@@ -17,6 +17,12 @@ _REPORT_MARK = {"written_by": "yolort"}
 _REPORT_SIGNATURE = rb'\{(\n )?"written_by": "yolort"'
 
 PlanArgument = Annotated[Path, typer.Argument(help="A plan made by `yolort build`.", show_default=False)]
+PlanOrModelArgument = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="A plan, or a model's name or file, which is built on first use.", show_default=False
+    ),
+]
 JsonOption = Annotated[
     str | None, typer.Option("--json", metavar="FILE", help="Write the report as JSON; - is standard output.")
 ]

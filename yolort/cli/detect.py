@@ -5,11 +5,11 @@ import enum
 import math
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from yolort.cli.common import DeviceOption, NamesOption, NoRectOption, refuse_overwrite
+from yolort.cli.common import DeviceOption, NamesOption, NoRectOption, PlanOrModelArgument, refuse_overwrite
 from yolort.common.files import refuse_url
 
 _INTERRUPTED = 130
@@ -23,9 +23,7 @@ class Format(enum.StrEnum):
 
 
 def command(
-    plan: Annotated[
-        Path, typer.Argument(help="A plan, or a model's name or file, which is built on first use.", show_default=False)
-    ],
+    plan: PlanOrModelArgument,
     sources: Annotated[
         list[str], typer.Argument(help="Images, videos, folders, globs, URLs or camera numbers.", show_default=False)
     ],
@@ -48,6 +46,7 @@ def command(
         str | None, typer.Option(help="With a class tree: score just these classes, or those of a .map file.")
     ] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Also run overlapping tiles, to find small objects.")] = False,
+    roi: Annotated[str | None, typer.Option(metavar="L,T,R,B", help="Look only at this part of each frame.")] = None,
     no_rect: NoRectOption = False,
     bits: Annotated[int | None, typer.Option(help="The depth of 16-bit images that state none, such as 12.")] = None,
     track: Annotated[bool, typer.Option("--track", help="Give each object an id that follows it.")] = False,
@@ -57,7 +56,9 @@ def command(
     start: Annotated[float, typer.Option(help="Start this many seconds into each video.")] = 0.0,
     end: Annotated[float | None, typer.Option(help="Stop this many seconds into each video.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Save images and videos with boxes here.")] = None,
-    hide_labels: Annotated[bool, typer.Option("--hide-labels", help="With --save, draw boxes with no text.")] = False,
+    show: Annotated[bool, typer.Option("--show", help="Show the results in a window; Q closes it.")] = False,
+    hide_labels: Annotated[bool, typer.Option("--hide-labels", help="Draw boxes with no text.")] = False,
+    crops: Annotated[Path | None, typer.Option(metavar="DIR", help="Save an image of each detection here.")] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the frames and their boxes here, as a dataset.")
     ] = None,
@@ -83,6 +84,7 @@ def command(
     """Find objects in images, videos and live streams."""
     from yolort.cli.detect_progress import Tally, log_output
     from yolort.compiler.cache import plan_for
+    from yolort.core.options import settle
     from yolort.detector import Detector
     from yolort.video.writing.outputs import Outputs
     from yolort.video.writing.signals import terminate_as_interrupt
@@ -91,12 +93,13 @@ def command(
     inputs = [path for path in (plan, f"{plan}.json", names, subset) if path and os.path.exists(path)]  # noqa: PTH110
     for report in json_file, csv_file:
         refuse_overwrite(report, *inputs)
-    paths: dict[str, Any] = {"save": save, "labels": labels, "csv": csv_file, "json": json_file}
+    paths: dict[str, Any] = {"save": save, "labels": labels, "csv": csv_file, "json": json_file, "crops": crops}
     found = Outputs(**paths).sources(sources)  # a mistake shows before a model is built
+    region = settle({"roi": None if roi is None else cast(Any, roi.split(","))})
 
     with contextlib.ExitStack() as stack:
         built = plan_for(plan, device, names=names)
-        detector = stack.enter_context(Detector(built, device=device, threads=threads, bits=bits))
+        detector = stack.enter_context(Detector(built, device=device, threads=threads, bits=bits, **region))
         given = {"conf": conf, "iou": iou, "agnostic": agnostic or None, "tree_conf": tree_conf, "max_det": max_det}
         given["multi_label"] = None if best_class is None else not best_class
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -106,10 +109,10 @@ def command(
             is_file = subset.endswith(".map") or os.path.isfile(subset)  # noqa: PTH113 (a long list is no error)
             options["subset"] = subset if is_file else _class_keys([subset], detector.names)
         quiet = "-" in (json_file, csv_file)
-        tally = Tally(found, quiet, detector.settings(**options).max_det, None if tile else detector.spec)
+        tally = Tally(found, quiet, detector.settings(**options).max_det, None if tile or roi else detector.spec)
         options |= {"tile": tile, "rect": not no_rect, "track": track, "fps": fps, "start": start, "end": end}
         options |= {"live": live, "timeout": timeout, "reconnect": reconnect, "nvdec": nvdec}
-        options |= {"hide_labels": hide_labels, "label_format": label_format.value, **paths}
+        options |= {"show": show, "hide_labels": hide_labels, "label_format": label_format.value, **paths}
         stack.enter_context(terminate_as_interrupt())
         stream = stack.enter_context(detector.stream(found, on_error=tally.failed, **options))
         stream.on_end = tally.ended

@@ -12,6 +12,7 @@ from yolort.core.spec import Spec
 from yolort.core.tiles import shrinks_a_lot
 from yolort.video.reading.sources import Source
 from yolort.video.result import Result
+from yolort.video.writing.crops import CropSaver
 from yolort.video.writing.labels import LabelSaver
 from yolort.video.writing.outputs import Output
 from yolort.video.writing.save import Saver
@@ -126,6 +127,8 @@ def log_output(output: Output) -> None:
     """Say where an output's files went."""
     if isinstance(output, Saver) and (saved := output.saved):
         log.info("saved %s", saved[0] if len(saved) == 1 else f"{len(saved)} files in {output.folder}")
+    if isinstance(output, CropSaver) and output.count:
+        log.info("saved %d crops in %s", output.count, output.folder)
     if isinstance(output, LabelSaver) and (output.dataset.added or output.dataset.kept):
         dataset = output.dataset
         kept = f", and left {dataset.kept} with the labels that they had" if dataset.kept else ""

@@ -18,7 +18,8 @@ EXTRAS = {
     "urllib3": "video",
     "pillow_heif": "heic",
 } | dict.fromkeys(
-    "defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript pooch safetensors timm torch yaml".split(), "full"
+    "defusedxml matplotlib ml_dtypes onnx onnx_ir onnxscript pooch pycocotools safetensors timm torch yaml".split(),
+    "full",
 )
 
 

@@ -11,18 +11,19 @@ import numpy as np
 from yolort.common.console import log, progress
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath
+from yolort.common.skeleton import VISIBLE
 from yolort.compiler.samples import image_paths, spread
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame, as_frame
 from yolort.core.spec import Spec
 from yolort.data.dataset import NoLabelsError, open_dataset
 from yolort.data.split import Sample
-from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.classes import NoSharedClassError, match_classes
 from yolort.images import image_size
+from yolort.metrics.average_precision import average_precision, compare_shapes, shape_precision
+from yolort.metrics.classes import NoSharedClassError, match_classes
 
 Detect: TypeAlias = Callable[[Frame], Detections]
-Scores: TypeAlias = dict[str, float]  # "ap" and "ap50", in points
+Scores: TypeAlias = dict[str, float]  # "ap" and "ap50", and the same of any masks or keypoints, in points
 
 _LEAST_IMAGES, _MOST_IMAGES, _RANGE_IMAGES = 8, 600, 100
 _LEAST_UNSEEN = 40  # with fewer images than this, AP says little
@@ -34,13 +35,17 @@ class AccuracyCheck:
 
     def __init__(self, data: StrPath, spec: Spec, bits: int | None = None) -> None:
         self._bits = bits
-        self._of_model = np.arange(spec.classes)
         try:
-            dataset = open_dataset(data)
+            dataset = open_dataset(data, spec.extra)
             matched = match_classes(spec.names, dataset.read(dataset.validation_split))
             samples, self._of_model, self.labelled = spread(matched.samples, _MOST_IMAGES), matched.of_model, True
+            if spec.extra and not any(sample.has_shapes().any() for sample in samples):
+                raise NoLabelsError(data)
         except (NoLabelsError, NoSharedClassError):
-            log.info("%s has no labels of the model's classes, so int8 is scored against the float model.", data)
+            self._of_model = np.arange(spec.classes)
+            log.info(
+                "%s has no labels of the model's classes and kind, so int8 is scored against the float model.", data
+            )
             nothing = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0))
             samples, self.labelled = [_labelled(path, nothing) for path in image_paths(data, _MOST_IMAGES)], False
         if len(samples) < _LEAST_IMAGES:
@@ -82,7 +87,8 @@ class AccuracyCheck:
 
 def _scores(samples: Sequence[Sample], found: Sequence[Detections]) -> Scores:
     scores = average_precision(samples, found)
-    return {name: 100 * scores[name] for name in ("ap", "ap50")}
+    scores |= shape_precision(samples, found, list(map(compare_shapes, samples, found)))
+    return {name: 100 * value for name, value in scores.items() if name != "ap75"}
 
 
 def _labelled(image: Path, found: Detections) -> Sample:
@@ -91,4 +97,11 @@ def _labelled(image: Path, found: Detections) -> Sample:
     xyxy, doubtful = kept.xyxy.astype(np.float64), kept.confidence <= _SURE
     area = (xyxy[:, 2:] - xyxy[:, :2]).prod(1)
     no_crowd = np.zeros(len(xyxy), bool)
-    return Sample(image, image_size(image), xyxy, kept.class_id.astype(np.int64), doubtful, no_crowd, area)
+    sample = Sample(image, image_size(image), xyxy, kept.class_id.astype(np.int64), doubtful, no_crowd, area)
+    if kept.keypoints is not None:
+        return replace(sample, keypoints=np.dstack([kept.keypoints[..., :2], kept.keypoints[..., 2] >= VISIBLE]))
+    if kept.corners is not None:
+        return replace(sample, outlines=tuple([corners] for corners in kept.corners.astype(np.float64)))
+    if (masks := kept.cropped_masks) is not None:
+        return replace(sample, outlines=tuple(masks.rle(index, sample.size) for index in range(len(masks))))
+    return sample

@@ -139,7 +139,7 @@ def build(
             record_path(path).name,
         )
     expected = compiler.expectations(built, choice.backend, builtin_cases(built.info.stride))
-    reference = {case.name: expectation.to_json() for case, expectation in expected.items()}
+    reference = {case.name: expectation.to_json(spec) for case, expectation in expected.items()}
     built.write(record | {"reference": reference, "trained_on": training_fingerprints(model, weights)})
     return {"plan": str(path), "description": built.info.to_json(), **record}
 

@@ -12,11 +12,11 @@ from yolort import _C
 from yolort.backends.table import choose_backend
 from yolort.common.console import log
 from yolort.common.errors import YolortError
-from yolort.common.files import cache_dir, compact_json, locked, names_files, reading, refuse_url, writing
+from yolort.common.files import StrPath, cache_dir, compact_json, locked, names_files, reading, refuse_url, writing
 from yolort.common.runs import BEST, TRAINED_ON
 from yolort.core.devices import DeviceName
 from yolort.core.installation import version_of
-from yolort.core.plan import read_plan, record_path
+from yolort.core.plan import read_plan, record_path, starts_like_a_plan
 
 if TYPE_CHECKING:  # importing it would import torch
     from yolort.models.names import Names
@@ -28,11 +28,12 @@ _WEIGHTS_LOCATION = re.compile(rb"\x08location\x12([\x01-\x7f])")
 _CFG_TREE = re.compile(rb"^\s*tree\s*=\s*(.*?)\s*$", re.MULTILINE)
 
 
-def plan_for(model: str | Path, device: DeviceName = None, names: "Names | None" = None) -> Path:
+def plan_for(model: StrPath, device: DeviceName = None, names: "Names | None" = None) -> Path:
     """A plan's own path; or for a model's name or file, its plan in the cache, which is built if it is not there.
 
     `names` are the class names to build it with, or a file of them.
     """
+    model = os.fspath(model)
     refuse_url(model, "the model")
     if _is_plan(Path(model)):
         if names is not None:
@@ -101,7 +102,7 @@ def _opens(path: Path) -> bool:
 
 def _is_plan(path: Path) -> bool:
     """A plan that is missing or damaged counts, so that the error is about a plan."""
-    return path.suffix.lower() in (".plan", ".engine") or _opens(path)
+    return path.suffix.lower() in (".plan", ".engine") or starts_like_a_plan(path)
 
 
 def _ready_mark(plan: Path) -> Path:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import onnx
 import torch
 
-from yolort import ops
+from yolort import _C, ops
 from yolort.backends.backend import Choice
 from yolort.backends.table import open_engine, why_it_cannot_run
 from yolort.common.console import log, progress
@@ -20,12 +20,13 @@ from yolort.compiler.record import describe_int8
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame
 from yolort.core.plan import Plan
+from yolort.core.postprocess import Boxes, HostMemory, Postprocess, Thresholds
 from yolort.core.spec import Spec
 from yolort.core.timing import measure
-from yolort.evaluation.evaluate import CONF, scoring_iou
 from yolort.graph.in_torch.interpreter import TorchInterpreter
 from yolort.graph.quantiser import QuantisationConfig, Quantiser
 from yolort.graph.support import check_supported
+from yolort.metrics.average_precision import CONF, scoring_iou
 
 _SENSITIVITY_IMAGES = 6
 _WORTH_IT = 1.1  # the speed-up below which int8 is said to be no faster
@@ -40,9 +41,12 @@ def _in_torch(graph: onnx.ModelProto, spec: Spec, settings: ops.Settings, device
     def detect(frame: Frame) -> Detections:
         images, geometry = ops.preprocess([frame], spec.size, spec.resize, spec.preprocessing)
         with torch.no_grad():
-            *found, counts = ops.nms(ops.decode(interpreter.run(images.to(device)), spec, settings), geometry)
-        xyxy, confidence, class_id = (tensor[0, : int(counts[0])].numpy(force=True) for tensor in found)
-        return Detections(xyxy, confidence, class_id)
+            outputs = [output.float().numpy(force=True) for output in interpreter.run(images.to(device))]
+        kernels = _C.Cpu(1)
+        boxes = Boxes.allocate(1, settings.max_det, spec.extra, HostMemory())
+        postprocess = Postprocess(spec, [output.shape for output in outputs], 1, HostMemory())
+        postprocess.run(kernels, outputs, Thresholds.of(settings, spec, 1, HostMemory()), geometry.numpy(), boxes)
+        return boxes.host_detections(kernels, spec, frame.size)
 
     return detect
 
@@ -114,7 +118,7 @@ def build_int8(
         return quantiser.quantised(by_sensitivity()[floats:] if floats else quantiser.layers)
 
     def loss(scores: dict[str, Scores], part: str) -> float:
-        return max(baseline[part][name] - scores[part][name] for name in ("ap", "ap50"))
+        return max(baseline[part][name] - scores[part][name] for name in baseline[part])
 
     @functools.cache
     def loss_with(floats: int) -> float:

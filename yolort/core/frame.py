@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from yolort.common.errors import YolortError
 from yolort.core.cuda_threads import capture_lock
 from yolort.core.preprocessing import Color
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ENCODED_TYPES = str, os.PathLike, bytes, bytearray, memoryview  # an image file's path, or its content
+Encoded: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Image"
 Matrix: TypeAlias = Literal["bt601", "bt709", "bt2020"]
 
 LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}  # Kr, Kb
@@ -66,18 +71,35 @@ class Frame:
     def to_host(self) -> "Frame":
         return replace(self, arrays=tuple(array.cpu().numpy() for array in self.arrays)) if self.on_device else self
 
+    def view(self, window: tuple[int, int, int, int]) -> "Frame":
+        """The part with this left, top, right and bottom, in the same memory. In YUV, left and top must be even."""
+        left, top, right, bottom = window
+        pixels, *chroma = self.arrays
+        halved = (plane[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2] for plane in chroma)
+        return replace(self, arrays=(pixels[top:bottom, left:right], *halved))
+
     def bgr(self) -> np.ndarray:
         """A new [height, width, 3] BGR array. It gives exactly the detections that this frame gives."""
         return _C.to_bgr(self.to_host().native)
 
 
+class Array(Protocol):
+    """An array or a tensor of any library."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+FrameLike: TypeAlias = "Encoded | Frame | Array"
+
+
 def is_encoded(image: Any) -> bool:
-    """Whether it is a path or a PIL image, whose pixels `as_frame` must decode into new memory."""
-    return isinstance(image, str | os.PathLike) or hasattr(image, "getexif")
+    """Whether it is a path, a file's bytes or a PIL image, whose pixels `as_frame` must decode into new memory."""
+    return isinstance(image, ENCODED_TYPES) or hasattr(image, "getexif")
 
 
 def as_frame(image: Any, color: Color | None = None, bits: int | None = None) -> Frame:
-    """A path, PIL image, array or tensor as a `Frame`.
+    """A path, an image file's bytes, a PIL image, an array or tensor as a `Frame`.
 
     Height x width x channels is BGR and channels x height x width is RGB, unless `color` says otherwise. An array's
     fourth channel is ignored. Paths and PIL images know their own colours. `bits` is the depth of 16-bit samples,
@@ -167,7 +189,9 @@ def _from_foreign(source: Any) -> Any:
     if hasattr(source, "__cuda_array_interface__"):
         return _from_cuda_array(source)
     hint = " cv2.imread gives None for a file that it cannot read." if source is None else ""
-    raise YolortError(f"a frame is a {type(source).__name__}. Pass an array, a tensor, a PIL image or a path.{hint}")
+    raise YolortError(
+        f"a frame is a {type(source).__name__}. Pass an array, a tensor, a PIL image, a path or bytes.{hint}"
+    )
 
 
 def _reversed_axes(strides: Sequence[int] | None) -> list[int]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from yolort.common.errors import YolortError
 T = TypeVar("T")
 U = TypeVar("U")
 HeadKind: TypeAlias = Literal["region", "yolo", "yolov5", "yolox", "distances", "boxes"]
+ExtraKind: TypeAlias = Literal["mask", "keypoints", "angle"]
 # How a box's first entries give its corners. csrc/include/yolort/heads.h explains each.
 BoxCoding: TypeAlias = Literal["exponential", "squared", "free", "distances", "corners"]
 # A head's output: one tensor that joins its branches, or a tensor for each branch, by name.
@@ -29,7 +30,8 @@ class Layout(NamedTuple):
     activated: bool  # the network has applied the logistics itself
     softmax: bool  # the classes share one
     has_objectness: bool
-    has_loss: bool
+    has_region_loss: bool
+    has_aligned_loss: bool
 
 
 _LAYOUTS = {name: Layout(**row) for name, row in _C.HEAD_LAYOUTS.items()}
@@ -38,10 +40,57 @@ _NO_ANCHORS = ((1.0, 1.0),)  # one box a cell
 
 
 @dataclass(frozen=True)
+class Extra:
+    """What a head gives for each box besides its place and its scores.
+
+    Attributes:
+        kind: "mask": a coefficient for each prototype, which the network gives after its heads.
+            "keypoints": for each point x and y, each of which lies `scale * value + offset` cells from the cell's
+            corner; and with `logistic`, the logit of its confidence.
+            "angle": `scale * value + offset` radians, clockwise; with `logistic`, of the value's logistic.
+    """
+
+    kind: ExtraKind
+    channels: int
+    logistic: bool = False
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(ExtraKind):
+            raise YolortError(f"an extra branch's kind is {self.kind!r}. Use one of {', '.join(get_args(ExtraKind))}.")
+        fits = {"mask": True, "keypoints": self.channels % (2 + self.logistic) == 0, "angle": self.channels == 1}
+        if not (fits[self.kind] and 0 < self.channels < 2**16 and math.isfinite(self.scale + self.offset)):
+            raise YolortError(f"{self} is not usable. An angle is one channel, and a keypoint two or three.")
+
+    @property
+    def points(self) -> int:
+        return self.channels // (2 + self.logistic) if self.kind == "keypoints" else 0
+
+    @property
+    def title(self) -> str:
+        return {"mask": "masks", "keypoints": "keypoints", "angle": "rotated boxes"}[self.kind]
+
+    @property
+    def gathered(self) -> tuple[str, int]:
+        """The name of the gather op's output, and its values for each box."""
+        outputs = {"mask": ("coefficients", self.channels), "keypoints": ("keypoints", 3 * self.points)}
+        return outputs.get(self.kind, ("xywhr", 5))
+
+
+def extra_fields(extra: Extra | None) -> list[float]:
+    """As csrc/include/yolort/heads.h takes them."""
+    if extra is None:
+        return [0.0] * 5
+    code = 1 + get_args(ExtraKind).index(extra.kind)
+    return list(map(float, (code, extra.channels, extra.logistic, extra.scale, extra.offset)))
+
+
+@dataclass(frozen=True)
 class Head:
     """One output tensor, [batch, anchors * entries, grid height, grid width].
 
-    A box's entries are its four numbers, its objectness if the kind has one, and its classes.
+    A box's entries are its four numbers, its objectness if the kind has one, its classes, and any extra ones.
 
     Attributes:
         kind: "region" (YOLOv2), "yolo" (Darknet's YOLOv3 and later), "yolov5" (also v7), "yolox", "distances" (YOLOv6,
@@ -51,6 +100,7 @@ class Head:
         new_coords: a "yolo" network has applied the logistic itself, and sizes are (2t)^2 rather than exp(t).
         softmax: whether a "region" head's classes share a softmax. Otherwise each has its own logistic.
         bins: for "distances", the entries for each side of a box: 1, or the logits of a distribution.
+        extra: a mask's coefficients, keypoints or an angle.
     """
 
     kind: HeadKind
@@ -59,6 +109,7 @@ class Head:
     new_coords: bool = False
     softmax: bool = True
     bins: int = 1
+    extra: Extra | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in _KINDS:
@@ -78,6 +129,8 @@ class Head:
         most_bins = _C.MAX_BINS if self.layout.coding == "distances" else 1
         if not isinstance(self.bins, int) or not 1 <= self.bins <= most_bins:
             raise YolortError(f"a {self.kind!r} head has {self.bins} bins. It can have 1 to {most_bins}.")
+        if self.extra and self.extra.kind == "angle" and self.layout.coding != "distances":
+            raise YolortError(f"a {self.kind!r} head has an angle. Only 'distances' heads can.")
 
     @property
     def layout(self) -> Layout:
@@ -104,7 +157,7 @@ class Head:
         return whole.reshape(len(whole), -1, *whole.shape[3:])
 
     def entries(self, classes: int) -> int:
-        return self.first_class + classes
+        return sum(self.branches(classes).values())
 
     def channels(self, classes: int) -> int:
         return len(self.anchors) * self.entries(classes)
@@ -112,6 +165,8 @@ class Head:
     def branches(self, classes: int) -> dict[str, int]:
         """Each branch's entries for one box, in the order in which a joined tensor holds them."""
         entries = {"box": 4 * self.bins, "objectness": int(self.layout.has_objectness), "classes": classes}
+        if self.extra:
+            entries[self.extra.kind] = self.extra.channels
         return {name: count for name, count in entries.items() if count}
 
 
@@ -144,6 +199,7 @@ class HeadFields(NamedTuple):
     bins: list[int]
     anchors: list[float]
     scales: list[float]
+    extra_branch: list[float]
 
     def box_count(self, shapes: Sequence[Sequence[int]]) -> int:
         """The boxes of one image, from its heads' [..., rows, columns] shapes."""

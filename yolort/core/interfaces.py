@@ -18,7 +18,7 @@ class Trace(NamedTuple):
     """One frame on its way through an engine, as float32."""
 
     input: np.ndarray
-    heads: list[np.ndarray]
+    heads: list[np.ndarray]  # and then any prototypes
     found: Detections
     decoded: np.ndarray | None  # see `postprocess.decoded_boxes`; None where decode is inside a TensorRT engine
 
@@ -52,6 +52,9 @@ class Engine(Protocol):
     ) -> list[Detections]:
         """`stages` gathers the seconds that each stage took."""
 
+    def detect_with_each(self, frame: Frame, variants: Sequence[Settings]) -> list[Detections]:
+        """One frame's result with each of these settings, which differ only in what they keep."""
+
     def trace(self, frames: Sequence[Frame], settings: Settings) -> list[Trace]: ...
 
     def close(self) -> None: ...
@@ -78,8 +81,9 @@ class BoundNetwork(NamedTuple):
     input: np.ndarray  # [1, 3, height, width]
     heads: Sequence[HeadTensors[np.ndarray]]  # each tensor is [1, channels, rows, columns], contiguous or channels-last
     run: Callable[[], object]
-    # The same, but it may leave a cell's other branches unwritten where its scores are all below the given value.
-    run_sparsely: Callable[[float], object] | None = None
+    # The same, but it may leave a cell's other branches unwritten where its scores are all below the given value; and
+    # prototypes outside the boxes, in fractions of the input, that the given function finds once the heads are written.
+    run_sparsely: Callable[[float, Callable[[], list[list[float]]]], object] | None = None
     preprocess: Callable[..., None] | None = None  # as `_C.Cpu.preprocess`, on the network's threads
 
 

@@ -1,9 +1,10 @@
 """A Detector's options, with classes by name, as the kernels' `Settings`."""
 
+import contextlib
 import difflib
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -34,6 +35,7 @@ class Options(TypedDict, total=False):
         tree_conf: with a class tree, name the most specific class whose probability is above this (0.5).
         subset: with a class tree, score just these classes instead: names, ids, or a Darknet .map file.
         tile: also run overlapping tiles of the frame, to find objects that shrinking it would lose (False).
+        roi: look only at this left, top, right and bottom of each frame. Results stay in the whole frame's pixels.
         rect: on a plan that can, pad a frame only to the network's stride (True), or else to the plan's whole size.
     """
 
@@ -49,6 +51,7 @@ class Options(TypedDict, total=False):
     tree_conf: float
     subset: Iterable[ClassKey] | StrPath | None
     tile: bool
+    roi: Sequence[float] | None
     rect: bool
 
 
@@ -61,6 +64,8 @@ def settle(options: Options) -> Options:
 
         check_bits(options["bits"])
     settled = options.copy()
+    if (roi := options.get("roi")) is not None:
+        settled["roi"] = _checked_roi(roi)
     if (classes := options.get("classes")) is not None:
         settled["classes"] = (
             list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
@@ -68,6 +73,14 @@ def settle(options: Options) -> Options:
     if (subset := options.get("subset")) is not None:
         settled["subset"] = _read_map(subset) if isinstance(subset, str | os.PathLike) else list(subset)
     return settled
+
+
+def _checked_roi(roi: Sequence[float]) -> tuple[float, ...]:
+    with contextlib.suppress(TypeError, ValueError):
+        left, top, right, bottom = sides = tuple(map(float, () if isinstance(roi, str) else roi))
+        if 1 < right - left < math.inf and 1 < bottom - top < math.inf:
+            return sides
+    raise YolortError(f"roi is {roi!r}. Give left, top, right and bottom in pixels, as in (0, 200, 960, 800).")
 
 
 def _read_map(path: StrPath) -> list[ClassKey]:

@@ -1,12 +1,14 @@
 """Large JPEG files, decoded at a half, a quarter or an eighth of their size where the network sees no more."""
 
 import functools
-import io
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from yolort.core.frame import Frame, as_frame
+import numpy as np
+
+from yolort import _C
+from yolort.core.frame import ENCODED_TYPES, Frame, as_frame
 from yolort.core.preprocessing import Color, placement
 from yolort.core.spec import Spec
 
@@ -15,7 +17,7 @@ _LEAST_PIXELS = 4_000_000  # a smaller file decodes in about the time that a net
 
 @dataclass(frozen=True, eq=False)
 class ReducedPhoto(Frame):
-    """Each pixel stands for `factor` by `factor` of the photo's own. `Detector.detect` gives boxes in those."""
+    """Each pixel stands for `factor` by `factor` of the photo's own. Engines give results in those."""
 
     factor: int = 1
     content: bytes = field(default=b"", repr=False)  # the file, which may since have been moved
@@ -23,7 +25,7 @@ class ReducedPhoto(Frame):
 
 def read_for(spec: Spec | None, image: Any, color: Color | None = None, bits: int | None = None) -> Frame:
     """`as_frame`, for a network of this spec. With None, every pixel is needed."""
-    if not (spec and isinstance(image, str | os.PathLike)) or color not in (None, "bgr", "rgb"):
+    if not (spec and isinstance(image, ENCODED_TYPES)) or color not in (None, "bgr", "rgb"):
         return as_frame(image, color, bits)
     from yolort.images import read_reduced
 
@@ -45,13 +47,17 @@ def _largest_factor(spec: Spec, size: tuple[int, int]) -> int:
     return 1
 
 
-def factor_of(frame: Frame) -> int:
-    return frame.factor if isinstance(frame, ReducedPhoto) else 1
+def full_size(frame: Frame) -> tuple[int, int]:
+    factor = frame.factor if isinstance(frame, ReducedPhoto) else 1
+    return frame.size[0] * factor, frame.size[1] * factor
+
+
+def map_to_full_size(frames: Sequence[Frame], geometry: np.ndarray) -> None:
+    """Change the geometry that preprocess wrote for these frames, so that it leads back to each photo's own pixels."""
+    for frame, row in zip(frames, geometry.view(_C.GEOMETRY), strict=False):
+        for name in ("scale_x", "scale_y", "width", "height") if isinstance(frame, ReducedPhoto) else ():
+            row[name] *= full_size(frame)[0] // frame.size[0]
 
 
 def in_full(frame: Frame) -> Frame:
-    if not isinstance(frame, ReducedPhoto):
-        return frame
-    from yolort.images.formats import open_image
-
-    return as_frame(open_image(io.BytesIO(frame.content)))
+    return as_frame(frame.content) if isinstance(frame, ReducedPhoto) else frame

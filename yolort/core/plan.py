@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -37,7 +38,7 @@ class PlanInfo:
     precision: str
     batch: int
     max_det: int  # the ceiling on a GPU
-    head_shapes: list[tuple[int, int, int]]  # channels, rows, columns
+    head_shapes: list[tuple[int, int, int]]  # channels, rows, columns; of each head, and then of any prototypes
     built_for: dict[str, str] = field(default_factory=dict)  # the runtime and its version, and the GPU
     plugins: bool = False  # decode and NMS are layers of the TensorRT engine
     command: str = "yolort build"  # makes it again
@@ -58,7 +59,7 @@ class PlanInfo:
             or any(side % (self.stride or 1) for side in self.spec.size)
         ):
             raise YolortError(f"the stride {self.stride} does not divide the input's size.")
-        if len(self.head_shapes) != len(self.spec.heads) or not self.head_shapes:
+        if len(self.head_shapes) != len(self.spec.heads) + self.spec.has_masks or not self.head_shapes:
             raise YolortError("a plan needs one output for each head, and at least one head.")
         for channels, rows, columns in self.head_shapes:
             limits.check(4 * channels * rows * columns, limits.TENSOR_BYTES, "a head's size in bytes", "Shrink it.")
@@ -173,6 +174,14 @@ def is_unverified(plan: StrPath) -> bool:
         return _load_record(Path(plan)).get("verification", True) is None and bool(read_record(plan))
     except YolortError:  # a plan runs without its record
         return False
+
+
+def starts_like_a_plan(path: Path) -> bool:
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        return False
+    with reading(path), path.open("rb") as file:
+        start = file.read(len(_MAGIC))
+    return start == _MAGIC or bool(_TENSORRT_MAGIC.match(start))
 
 
 def read_plan(path: StrPath) -> Plan:

@@ -12,7 +12,7 @@ import numpy as np
 from yolort import _C
 from yolort.common import limits
 from yolort.common.errors import YolortError
-from yolort.core.heads import Head, HeadFields
+from yolort.core.heads import Extra, Head, HeadFields, HeadTensors, extra_fields
 from yolort.core.preprocessing import DARKNET, Preprocessing, Resize, parse_resize
 from yolort.core.tree import Tree
 
@@ -56,7 +56,7 @@ class Spec:
 
     Attributes:
         size: the input's width and height.
-        heads: one for each output tensor, in order. A classifier has none.
+        heads: one for each output tensor, in order. A classifier has none. With masks, the prototypes follow them.
         names: class names, by class id.
         resize: "stretch", or "letterbox" to keep the frame's shape.
         diou_beta: above zero, NMS measures overlap as IoU - (centre distance^2 / diagonal^2)^beta.
@@ -89,10 +89,29 @@ class Spec:
             raise YolortError(f"the tree has {len(self.tree.parents)} classes, the model {self.classes}. Match them.")
         if self.tree and any(head.kind != "region" for head in self.heads):
             raise YolortError("a class tree needs 'region' heads. Use a YOLOv2 model.")
+        if len({head.extra for head in self.heads}) > 1:
+            raise YolortError("a model's heads have different extra branches. Give all of them the same one.")
 
     @property
     def classes(self) -> int:
         return len(self.names)
+
+    @property
+    def extra(self) -> Extra | None:
+        return self.heads[0].extra if self.heads else None
+
+    @property
+    def has_masks(self) -> bool:
+        return self.extra is not None and self.extra.kind == "mask"
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.extra is not None and self.extra.kind == "angle"
+
+    def joined(self, outputs: Sequence[HeadTensors[np.ndarray]]) -> list[np.ndarray]:
+        """A copy of the network's outputs, with each head's branches as one tensor."""
+        heads = list(map(Head.joined, self.heads, outputs))
+        return [*heads, np.array(outputs[-1])] if self.has_masks else heads
 
     @functools.cached_property
     def name_array(self) -> np.ndarray:
@@ -108,6 +127,7 @@ class Spec:
             bins=[head.bins for head in self.heads],
             anchors=[side for head in self.heads for anchor in head.anchors for side in anchor],
             scales=[float(head.scale_xy) for head in self.heads],
+            extra_branch=extra_fields(self.extra),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -121,11 +141,14 @@ class Spec:
         for head in fields["heads"]:
             if head["bins"] == 1:
                 del head["bins"]
+            if head["extra"] is None:
+                del head["extra"]
         return fields
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":
-        parsed: dict[str, Any] = {"heads": [Head(**head) for head in fields["heads"]]}
+        heads = [head | {"extra": Extra(**head["extra"])} if "extra" in head else head for head in fields["heads"]]
+        parsed: dict[str, Any] = {"heads": [Head(**head) for head in heads]}
         parsed["tree"] = Tree(fields["tree"]) if fields["tree"] else None
         parsed["preprocessing"] = Preprocessing(**fields.get("preprocessing", {}))
         parsed["postprocessing"] = Postprocessing(**fields.get("postprocessing", {}))

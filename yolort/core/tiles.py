@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame
+from yolort.core.joining import joined_keypoints, joined_masks, joined_rotated
+from yolort.core.rotated import probiou, upright_around
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 
@@ -15,6 +18,7 @@ from yolort.core.spec import Spec
 OVERLAP = 0.25
 LARGE_SHRINK = 8  # a frame that is shrunk more than this loses its small objects
 _SAME_OBJECT = 0.5  # the IoU above which two tiles' boxes show one object, in the area that both tiles cover
+_SAME_ROTATED = 0.25  # probiou: half of a box has 0.52 with the whole, and a box that it touches 0.12
 _EDGE = 0.02  # a box that ends within this share of a tile's side from the tile's edge is cut by that edge
 _INSIDE = 0.5  # the share of a part's area that must lie in a whole box for the part to belong to it
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)  # the direction in which each side of a box grows
@@ -52,36 +56,29 @@ def _spans(length: int, side: int) -> list[tuple[int, int]]:
     return [(start, start + side) for start in starts[:-1]] + [(starts[-1], length)]
 
 
-def tile_view(frame: Frame, window: tuple[int, int, int, int]) -> Frame:
-    """A part of a frame that shares its memory. The window's left and top must be even."""
-    left, top, right, bottom = window
-    pixels, *chroma = frame.arrays
-    halved = (plane[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2] for plane in chroma)
-    return replace(frame, arrays=(pixels[top:bottom, left:right], *halved))
-
-
 def detect_tiled(
     detect: Callable[[Sequence[Frame], Settings], list[Detections]], frame: Frame, spec: Spec, settings: Settings
 ) -> Detections:
     """Run `detect` on the whole frame and on each tile, and give one box an object, in the frame's pixels."""
     windows = tile_windows(frame.size, spec)
-    results = detect([frame, *(tile_view(frame, window) for window in windows)], settings)
+    results = detect([frame, *map(frame.view, windows)], settings)
     if not windows:
         return results[0]
     merger = _Merger(results, [(0, 0, *frame.size), *windows], settings)
-    rows: list[int] = []
-    boxes = []
+    objects: list[_Object] = []
     for row in np.argsort(-merger.confidence, kind="stable").tolist():
-        box = merger.take(row) if merger.free[row] else None
-        if box is not None:
-            rows.append(row)
-            boxes.append(box)
-        if len(rows) > settings.max_det:
+        if merger.free[row] and (taken := merger.take(row)):
+            objects.append(taken)
+        if len(objects) > settings.max_det:
             break
-    truncated = len(rows) > settings.max_det or any(found.truncated for found in results)
-    kept = np.array(rows[: settings.max_det], int)
-    xyxy = np.array(boxes[: settings.max_det], np.float32).reshape(-1, 4)
-    return Detections(xyxy, merger.confidence[kept], merger.class_id[kept], spec=spec, truncated=truncated)
+    truncated = len(objects) > settings.max_det or any(found.truncated for found in results)
+    return replace(merger.result(objects[: settings.max_det]), spec=spec, truncated=truncated)
+
+
+class _Object(NamedTuple):
+    xyxy: np.ndarray
+    parts: list[int]  # the rows that show it, from the most confident
+    whole: int | None  # the first of those that no tile's edge cuts
 
 
 class _Merger:
@@ -100,11 +97,17 @@ class _Merger:
         self._windows = np.array(windows, np.float32)
         self._window = self._windows[self._pass]
         self._margin = _EDGE * np.tile(self._window[:, 2:] - self._window[:, :2], 2)
-        self._xyxy = np.concatenate([found.xyxy for found in results]) + self._window[:, [0, 1, 0, 1]]
+        self._placed = [
+            found.placed_in(windows[0][2:], left, top)
+            for found, (left, top, _, _) in zip(results, windows, strict=True)
+        ]
+        # Rotated boxes come unclipped.
+        self._xyxy = _intersection(np.concatenate([found.xyxy for found in self._placed]), self._window)
+        self._xywhr = _stacked([found.xywhr for found in self._placed])
         self._whole = np.zeros_like(self._xyxy)  # for each row of an uncut result, that result's box
 
-    def take(self, row: int) -> np.ndarray | None:
-        """The box of the object that `row` shows, or None if it is only a fragment.
+    def take(self, row: int) -> _Object | None:
+        """The object that `row` shows, or None if it is only a fragment.
 
         Rows are taken by falling confidence. Other passes' boxes of the same object are no longer free.
         """
@@ -117,7 +120,8 @@ class _Merger:
             rivals = self._rivals(row, box)
         self.free[parts] = False
         in_whole_box = (_area(_intersection(box, self._whole[rivals])) > _INSIDE * _area(box)).any()
-        if in_whole_box and self._cut_sides(self._xyxy[parts], self._window[parts], self._margin[parts]).all():
+        cut_parts = self._cut_sides(self._xyxy[parts], self._window[parts], self._margin[parts])
+        if in_whole_box and cut_parts.all():
             return None
         cut_sides = self._cut_sides(box, _around(self._window[parts]), self._margin[row])
         if cut_sides > 1:  # several more tiles see this object, and none of them found it
@@ -125,8 +129,30 @@ class _Merger:
         if not cut_sides:
             self._whole[parts] = box
         rivals = rivals[self._pass[rivals] != self._pass[row]]
-        self.free[rivals] &= _iou(box, self._xyxy[rivals]) <= self._settings.iou  # NMS between the passes
-        return box
+        overlap = (
+            _iou(box, self._xyxy[rivals]) if self._xywhr is None else probiou(self._xywhr[row], self._xywhr[rivals])
+        )
+        self.free[rivals] &= ~(overlap > self._settings.iou)  # NMS between the passes
+        return _Object(box, parts, next((part for part, cut in zip(parts, cut_parts, strict=True) if not cut), None))
+
+    def result(self, objects: Sequence[_Object]) -> Detections:
+        """An object has the mask, keypoints or rotated box of a pass that saw it whole, or else of all its parts."""
+        rows = [one.parts[0] for one in objects]
+        sources = [one.parts if one.whole is None else [one.whole] for one in objects]
+        xyxy = np.array([one.xyxy for one in objects], np.float32).reshape(-1, 4)
+        keypoints = _stacked([found.keypoints for found in self._placed])
+        masks = [found.cropped_masks for found in self._placed if found.cropped_masks is not None]
+        xywhr = None if self._xywhr is None else joined_rotated(self._xywhr, sources)
+        return Detections(
+            xyxy if xywhr is None else upright_around(xywhr),
+            self.confidence[rows],
+            self.class_id[rows],
+            np.concatenate([found.class_name for found in self._placed])[rows],
+            frame_size=self._placed[0].frame_size,
+            keypoints=None if keypoints is None else joined_keypoints(keypoints, sources),
+            xywhr=xywhr,
+            cropped_masks=joined_masks(masks, sources, xyxy) if masks else None,
+        )
 
     def _cut_sides(self, xyxy: np.ndarray, window: np.ndarray, margin: np.ndarray) -> np.ndarray:
         """How many sides of each box reach an edge of its window. The frame's own edges do not count."""
@@ -147,6 +173,8 @@ class _Merger:
         """
         is_new_pass = (self._pass[rivals, None] != self._pass[parts]).all(axis=1)
         candidates = rivals[self.free[rivals] & is_new_pass]
+        if self._xywhr is not None:  # slanted neighbours have much the same upright box
+            candidates = candidates[probiou(self._xywhr[parts[0]], self._xywhr[candidates]) > _SAME_ROTATED]
         if not len(candidates):
             return None
         shared = _intersection(_around(self._window[parts]), self._window[candidates])
@@ -158,6 +186,10 @@ class _Merger:
         xyxy = self._xyxy[parts].astype(np.float64)
         is_cut = (xyxy * _OUTWARDS).max(0) > self._window[parts] * _OUTWARDS
         return np.average(xyxy, axis=0, weights=self.confidence[parts, None] * ~is_cut).astype(np.float32)
+
+
+def _stacked(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    return None if arrays[0] is None else np.concatenate([array for array in arrays if array is not None])
 
 
 def _around(boxes: np.ndarray) -> np.ndarray:

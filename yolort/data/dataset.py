@@ -11,6 +11,7 @@ import numpy as np
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, reading
+from yolort.core.heads import Extra
 from yolort.data.duplicates import darkmark_photos, repeated_in
 from yolort.data.formats import class_folders, coco, darknet, oneline, voc
 from yolort.data.hold_out import hold_out
@@ -35,6 +36,7 @@ class Dataset:
     path: Path
     format: str
     readers: Readers
+    extra: Extra | None = None  # what is read besides boxes
 
     @functools.cached_property
     def listings(self) -> dict[str, Listing]:
@@ -65,7 +67,7 @@ class Dataset:
         name = split if split in self.readers else role(split)
         if name not in self.readers:
             raise YolortError(f"{self.path}: has no split {split!r}. Choose from: {', '.join(self.readers)}.")
-        collector = Collector(need_images or bool(self.listings[name].images), self.listings)
+        collector = Collector(need_images or bool(self.listings[name].images), self.listings, extra=self.extra)
         self.readers[name](collector)
         if not any(len(sample.xyxy) for sample in collector.samples):
             collector.notes[:0] = self.notes  # labels that were passed over are the likeliest cause
@@ -166,12 +168,13 @@ def open_class_folders(data: StrPath) -> Dataset:
     return Dataset(path, "a folder for each class", readers)
 
 
-def open_dataset(data: StrPath) -> Dataset:
-    """Recognise the dataset of boxes at a file or folder."""
+def open_dataset(data: StrPath, extra: Extra | None = None) -> Dataset:
+    """Recognise the dataset of boxes at a file or folder. With a model's `extra`, labels of that kind are read too."""
+    keypoints = bool(extra and extra.points)
     path = _absolute(data)
     with reading(data):
-        kind, readers = _open_folder(path) if path.is_dir() else _open_file(path)
-    dataset = Dataset(path, kind, readers)
+        kind, readers = (_open_folder if path.is_dir() else _open_file)(path, keypoints)
+    dataset = Dataset(path, kind, readers, extra)
     if path.is_dir() and _lacks_labels(dataset):
         raise NoLabelsError(f"{data}: has no boxes, since no label file holds any. Give {_FORMATS}.")
     if not readers:
@@ -188,10 +191,10 @@ def _lacks_labels(dataset: Dataset) -> bool:
     return not has_text and not any(listing.error or listing.others for listing in listings)
 
 
-def _open_file(path: Path) -> tuple[str, Readers]:
+def _open_file(path: Path, keypoints: bool) -> tuple[str, Readers]:
     match path.suffix.lower():
         case ".yaml" | ".yml":
-            return "YOLO data.yaml", darknet.open_yaml(path)
+            return "YOLO data.yaml", darknet.open_yaml(path, keypoints)
         case ".data":
             return "Darknet", darknet.open_data_file(path)
         case ".json":
@@ -209,7 +212,7 @@ def _open_lists(paths: list[Path]) -> tuple[str, Readers]:
     return "Darknet", darknet.open_lists(paths)
 
 
-def _open_folder(root: Path) -> tuple[str, Readers]:
+def _open_folder(root: Path, keypoints: bool) -> tuple[str, Readers]:
     """The description nearest the top wins."""
     files = list(data_files(root))
     for depth in range(4):
@@ -221,12 +224,12 @@ def _open_folder(root: Path) -> tuple[str, Readers]:
         if len(described) > 1:
             raise YolortError(f"{root}: holds several datasets. Give one, such as {described[0]} or {described[1]}.")
         if described:
-            return _open_file(described[0])
+            return _open_file(described[0], keypoints)
         documents = _having(level, (".json",), r'"(images|annotations|categories|licenses)"\s*:\s*\[')
         # A short file with only categories is no dataset: Label Studio puts one beside its YOLO labels.
         whole = _having(documents, (".json",), r'"(images|annotations)"\s*:')
         if documents := [path for path in documents if path in whole or path.stat().st_size > SNIFFED]:
-            return "COCO JSON", coco.open_files(documents, root)
+            return "COCO JSON", coco.open_files(documents, root, keypoints)
         lists = [path for path in level if path.suffix.lower() == ".txt" and role(path.stem) and _lists_images(path)]
         if any(map(_is_voc, level if depth < 3 else files)):
             return "Pascal VOC", voc.open_folder(root)

@@ -13,11 +13,14 @@ import numpy as np
 from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import read_lines
+from yolort.core.heads import Extra
 from yolort.data.paths import exists
 from yolort.images import image_size
 
 ROUNDING = 0.5  # pixels; a box that leaves its image by less was only rounded when it was saved
 _FIRST_PIXELS = 2
+# An object's polygons, each [corners, 2]; or a mask in COCO's run-length encoding.
+Outline: TypeAlias = list[np.ndarray] | dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,6 +34,8 @@ class Sample:
         difficult: bool [N]. Trained on, but neither a hit nor a miss when scored.
         crowd: bool [N]. Regions with many objects: not trained on, and detections in them are not counted.
         area: float64 [N], for COCO's small, medium and large.
+        outlines: for a model of masks or rotated boxes, each object's, or None where it has only a box.
+        keypoints: for a model of keypoints, float64 [N, points, 3]: x, y, and above 0 where the point is labelled.
     """
 
     image: Path
@@ -40,6 +45,14 @@ class Sample:
     difficult: np.ndarray
     crowd: np.ndarray
     area: np.ndarray
+    outlines: tuple[Outline | None, ...] | None = None
+    keypoints: np.ndarray | None = None
+
+    def has_shapes(self) -> np.ndarray:
+        """bool [N]: whether each object is labelled with more than its box."""
+        if self.keypoints is not None:
+            return (self.keypoints[..., 2] > 0).any(1)
+        return np.array([outline is not None for outline in self.outlines or [None] * len(self.xyxy)], bool)
 
 
 class Note(NamedTuple):
@@ -65,6 +78,8 @@ class Label(NamedTuple):
     difficult: bool = False
     crowd: bool = False
     area: float | None = None
+    outline: Outline | None = None
+    keypoints: np.ndarray | None = None
 
 
 @dataclass
@@ -125,11 +140,18 @@ class Collector:
     Args:
         need_images: if false, a size that the labels state is taken on trust.
         listings: those of all the dataset's splits, from the first time.
+        extra: what the model gives besides boxes. Only labels of that kind are kept.
     """
 
     def __init__(
-        self, need_images: bool, listings: Mapping[str, Listing] | None = None, only_listing: bool = False
+        self,
+        need_images: bool,
+        listings: Mapping[str, Listing] | None = None,
+        only_listing: bool = False,
+        extra: Extra | None = None,
     ) -> None:
+        self.points = extra.points if extra else 0
+        self.wants_outlines = bool(extra) and not self.points
         self.need_images, self.only_listing = need_images, only_listing
         self.listing, self._listings = Listing(), listings or {}
         self.names: Mapping[int, str] | None = None  # by the class ids of the labels
@@ -206,10 +228,27 @@ class Collector:
             elif not upright:
                 remedy = "If the boxes were drawn upright, swap the stated width and height; if not, label it again."
                 return self.drop(where, "image", f"{mismatch}. {remedy}")
-        rows = [row for label in self._distinct(labels) if (row := self._checked(label, size, scale))]
-        table = np.array(rows, np.float64).reshape(-1, 8)
+        kept = [(label, row) for label in self._distinct(labels) if (row := self._checked(label, size, scale))]
+        table = np.array([row for _, row in kept], np.float64).reshape(-1, 8)
+        outlines = tuple(self._outline(label, size, scale) for label, _ in kept) if self.wants_outlines else None
+        keypoints = np.zeros((len(kept), self.points, 3))
+        for points, (label, _) in zip(keypoints, kept, strict=True):
+            points[:] = 0 if label.keypoints is None else label.keypoints * (*scale, 1)
         flags = table[:, 5] > 0, table[:, 6] > 0
-        self.samples.append(Sample(image, size, table[:, :4], table[:, 4].astype(np.int64), *flags, table[:, 7]))
+        shapes = outlines, keypoints if self.points else None
+        self.samples.append(
+            Sample(image, size, table[:, :4], table[:, 4].astype(np.int64), *flags, table[:, 7], *shapes)
+        )
+        return None
+
+    def _outline(self, label: Label, size: tuple[int, int], scale: tuple[float, float]) -> Outline | None:
+        if isinstance(label.outline, list):
+            polygons = [polygon * scale for polygon in label.outline]
+            if all((abs(polygon) <= 2 * max(size)).all() for polygon in polygons):
+                return polygons
+        elif label.outline is None or label.outline["size"] == [size[1], size[0]]:
+            return label.outline
+        self.drop(label.where, "outline", "it does not fit the {}x{} image".format(*size))
         return None
 
     def add_missing(self, where: str, written: str, labels: Iterable[Label], size: tuple[int, int] | None) -> None:

@@ -1,4 +1,4 @@
-"""Boxes and labels on an image."""
+"""Detections and their labels on an image."""
 
 import colorsys
 import functools
@@ -10,15 +10,17 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from yolort.common.console import printable
+from yolort.drawing.canvas import Canvas, Colour
 from yolort.drawing.fonts import default_font, font_for
 from yolort.drawing.layout import LabelLayout
+from yolort.drawing.shapes import draw_keypoints, draw_mask, draw_polygon
 
 _SMALLEST_TEXT = 11  # pixels
 _LONGEST_NAME = 60
 
 
 class Labelled(Protocol):
-    """What drawing reads of `Detections`, which in turn calls it."""
+    """What drawing reads of `Detections`, which in turn calls it. It also draws any shapes that they have."""
 
     @property
     def xyxy(self) -> np.ndarray: ...
@@ -30,21 +32,22 @@ class Labelled(Protocol):
     def class_name(self) -> np.ndarray: ...
 
 
-def _colour(class_id: int) -> tuple[int, ...]:
-    """BGR. Steps of the golden ratio keep neighbouring classes far apart in hue."""
-    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(class_id * 0.618034 % 1, 0.7, 1.0))[::-1]
+def _colour(class_id: int) -> Colour:
+    """Steps of the golden ratio keep neighbouring classes far apart in hue."""
+    red, green, blue = (round(255 * value) for value in colorsys.hsv_to_rgb(class_id * 0.618034 % 1, 0.7, 1.0))
+    return red, green, blue
 
 
 @functools.lru_cache(maxsize=4096)
 def _word(text: str, class_id: int, height: int) -> np.ndarray:
-    """A part of a label, on the class's colour. The class number stands for a name that no font can write."""
+    """The ink of a part of a label. The class number stands for a name that no font can write."""
     text = unicodedata.normalize("NFC", printable(text))
     font = font_for(text, height)
     if font is None:
         text, font = str(class_id), default_font(height)
     margin = height // 4
-    tag = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, height + max(4, margin)), _colour(class_id))
-    ImageDraw.Draw(tag).text((margin, height), text, fill=(0, 0, 0), font=font, anchor="ls")
+    tag = Image.new("L", (round(font.getlength(text)) + 2 * margin, height + max(4, margin)))
+    ImageDraw.Draw(tag).text((margin, height), text, fill=255, font=font, anchor="ls")
     return np.asarray(tag)
 
 
@@ -66,30 +69,51 @@ def _wordings(detections: Labelled, index: int) -> list[list[str]]:
 
 
 def draw(bgr: np.ndarray, detections: Labelled, labels: bool = True) -> np.ndarray:
-    """A copy of a height x width x 3 BGR image, with the detections on it.
+    """A copy of a height x width x 3 BGR image, with the detections on it."""
+    copy = np.array(bgr, order="C")
+    draw_on(Canvas.of_bgr(copy), detections, labels)
+    return copy
 
-    A label has the tracker id if there is one, the class name, and the confidence unless that is NaN, as for ground
+
+def draw_on(canvas: Canvas, detections: Labelled, labels: bool = True) -> None:
+    """A label has the tracker id if there is one, the class name, and the confidence unless that is NaN, as for ground
     truth. No label covers another or hides a small box: earlier detections choose their places first, and a label with
     no room is shortened or left out.
     """
-    canvas = np.array(bgr, order="C")
-    rows, columns = canvas.shape[:2]
-    image_side = max(rows, columns)
-    boxes = detections.xyxy.round().clip(0, (columns, rows, columns, rows)).astype(int)
-    class_ids = detections.class_id.tolist()
-    for (left, top, right, bottom), class_id in zip(boxes[::-1].tolist(), class_ids[::-1], strict=True):
-        box = canvas[top:bottom, left:right]
-        line = min(max(2, round(image_side / 500)), 1 + min(box.shape[:2]) // 32)
-        box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = _colour(class_id)
-    if not labels:
-        return canvas
-    layout = LabelLayout(boxes, (columns, rows))
-    for index, class_id in enumerate(class_ids):
-        height = _text_height(math.sqrt(layout.areas[index]), image_side)
+    boxes = detections.xyxy.round().clip(0, (canvas.width, canvas.height) * 2).astype(int)
+    masks, keypoints, corners = (getattr(detections, name, None) for name in ("cropped_masks", "keypoints", "corners"))
+    thickest = max(2, round(max(canvas.width, canvas.height) / 500))
+    for index in reversed(range(len(boxes))):
+        left, top, right, bottom = boxes[index].tolist()
+        colour = _colour(int(detections.class_id[index]))
+        line = min(thickest, 1 + min(right - left, bottom - top) // 32)
+        if masks is not None:
+            draw_mask(canvas, masks, index, colour, max(line * 0.75, 1.25))
+        if corners is not None:
+            draw_polygon(canvas, corners[index], colour, max(line, 1.5))
+        elif right > left and bottom > top:
+            line = line if masks is None and keypoints is None else (line + 1) // 2  # the shape is what matters
+            for side in top, bottom - line:
+                canvas.fill(colour, left, side, right, side + line)
+            for side in left, right - line:
+                canvas.fill(colour, side, top, side + line, bottom)
+        if keypoints is not None:
+            height = max(right - left, bottom - top)
+            draw_keypoints(canvas, keypoints[index], colour, min(max(height / 90, 1), 1.5 * thickest))
+    if labels:
+        _draw_labels(canvas, detections, boxes, corners)
+
+
+def _draw_labels(canvas: Canvas, detections: Labelled, boxes: np.ndarray, corners: np.ndarray | None) -> None:
+    layout = LabelLayout(boxes, (canvas.width, canvas.height))
+    for index, class_id in enumerate(detections.class_id.tolist()):
+        height = _text_height(math.sqrt(layout.areas[index]), max(canvas.width, canvas.height))
+        # A rotated box does not touch the corners of the upright box around it.
+        anchor = None if corners is None else corners[index, corners[index, :, 1].argmin()].round().astype(int).tolist()
         for words in _wordings(detections, index):
-            tag = np.hstack([_word(word, class_id, height) for word in words])[:rows, :columns]
-            if corner := layout.place(index, tag.shape[1], tag.shape[0]):
+            ink = np.hstack([_word(word, class_id, height) for word in words])[: canvas.height, : canvas.width]
+            if corner := layout.place(index, ink.shape[1], ink.shape[0], anchor):
                 x, y = corner
-                canvas[y : y + tag.shape[0], x : x + tag.shape[1]] = tag
+                canvas.fill(_colour(class_id), x, y, x + ink.shape[1], y + ink.shape[0])
+                canvas.paint((0, 0, 0), x, y, ink)
                 break
-    return canvas

@@ -14,9 +14,9 @@ class LabelLayout:
         self._spare = self.areas * _MOST_HIDDEN
         self._labelled = np.zeros(size[::-1], bool)
 
-    def place(self, index: int, width: int, height: int) -> tuple[int, int] | None:
-        """Take a free place that touches a box, and return its left and top. None if there is none."""
-        left, top, right, bottom = self._boxes[index].tolist()
+    def place(self, index: int, width: int, height: int, point: list[int] | None = None) -> tuple[int, int] | None:
+        """Take a free place that touches a box, or else `point`, and return its left and top. None if there is none."""
+        left, top, right, bottom = point * 2 if point else self._boxes[index].tolist()
         lefts, tops, rights, bottoms = self._boxes.T
         for wanted_y in top - height, top, bottom, bottom - height:
             for wanted_x in left, right - width:

@@ -16,13 +16,12 @@ from yolort.core.detections import Detections
 from yolort.core.frame import Frame
 from yolort.core.options import Options
 from yolort.core.photo import in_full, read_for
-from yolort.core.spec import Spec
+from yolort.core.threads import map_ahead
 from yolort.core.tiles import LARGE_SHRINK, shrinks_a_lot
 from yolort.data.dataset import Dataset, open_class_folders, open_dataset
 from yolort.data.split import Note, Sample
 from yolort.detector import Detector
 from yolort.drawing.charts import check_chart_path
-from yolort.evaluation.classes import Matched, match_classes
 from yolort.evaluation.leakage import images_to_score, plan_fingerprints
 from yolort.evaluation.plots import plot_paths, save_curves, save_plots
 from yolort.evaluation.results import check_results_path, dataset_ids, write_results
@@ -30,14 +29,12 @@ from yolort.evaluation.scores import add_thresholds, score
 from yolort.evaluation.thresholds import sweeps
 from yolort.images import read_rgb
 from yolort.images.bit_depth import DepthError, check_bits
+from yolort.metrics.average_precision import CONF, compare_shapes, scoring_iou, shape_precision
+from yolort.metrics.classes import Matched, match_classes
+from yolort.metrics.overlaps import Comparison
 from yolort.ops.loss_config import LossConfig, loss_config
 
 T = TypeVar("T")
-CONF, IOU = 0.005, 0.45  # what Darknet scores with
-
-
-def scoring_iou(spec: Spec) -> float:
-    return IOU if spec.postprocessing.nms else 1.0
 
 
 def evaluate(
@@ -61,7 +58,8 @@ def evaluate(
     """Run a plan on a split, and return the report that `yolort val --json` writes. Scores are from 0 to 1.
 
     Args:
-        plan: or a classifier's checkpoint or .cfg, whose top-1 and top-5 are scored on a folder for each class.
+        plan: or a model, as `Detector` takes it; or a classifier's checkpoint or .cfg, whose top-1 and top-5 are
+            scored on a folder for each class.
         split: by default the validation images, and none that was trained on. "held-out" is what training
             held out, with that `seed`.
         max_det: the most detections an image; by default the detector's own.
@@ -78,7 +76,7 @@ def evaluate(
     if results:
         check_results_path(results)
     outputs = [Path(path) for path in (curves, results) if path] + (plot_paths(plots) if plots else [])
-    if not isinstance(plan, Detector) and Path(plan).suffix.lower() in (".safetensors", ".cfg"):
+    if not isinstance(plan, Detector) and _is_classifier(plan):
         if loss or tile or outputs:
             raise YolortError(
                 f"{plan}: the loss, tiles, curves, plots and results are for a detector's plan. "
@@ -87,7 +85,7 @@ def evaluate(
         return _evaluate_classifier(plan, data, split, seed, device, bits)
     with contextlib.ExitStack() as stack:
         detector = plan if isinstance(plan, Detector) else stack.enter_context(Detector(plan, device=device))
-        spec, dataset = detector.spec, open_dataset(data)
+        spec, dataset = detector.spec, open_dataset(data, detector.spec.extra)
         _refuse_inputs(outputs, dataset)
         config = loss_config(loss, spec) if loss else None
         trained_on = plan_fingerprints(detector.path) if split is None else []
@@ -106,9 +104,12 @@ def evaluate(
         iou = scoring_iou(spec) if iou is None else iou
         if not tile and any(shrinks_a_lot(sample.size, spec) for sample in matched.samples):
             log.info(f"Images are shrunk more than {LARGE_SHRINK} times for this plan. For small objects, try --tile.")
-        run = _run(detector, matched, options, options | {"iou": iou, "multi_label": True}, config, bits)
+        run = _run(detector, matched, options, options | {"iou": iou, "multi_label": True}, config, bits, bool(results))
     matched, default_conf = replace(matched, samples=run.samples), max(conf, spec.postprocessing.conf)
     report = score(matched, run.scored)
+    report |= shape_precision(run.samples, run.scored, run.shapes)
+    if spec.extra and not any(sample.has_shapes().any() for sample in run.samples):
+        log.warning(f"The dataset has no {spec.extra.title}, so the model is scored against its boxes.")
     swept = sweeps(run.samples, run.served, conf, default_conf)
     add_thresholds(report, *swept, default_conf)
     report |= {"split": part.name, "conf": conf, "iou": iou, "tile": tile}
@@ -134,6 +135,7 @@ class _Run:
     samples: list[Sample] = field(default_factory=list)
     scored: list[Detections] = field(default_factory=list)  # with the NMS that AP is measured with
     served: list[Detections] = field(default_factory=list)  # with the detector's own, and of the dataset's classes
+    shapes: list[Comparison | None] = field(default_factory=list)  # of the masks or keypoints in `scored`
     losses: list[dict[str, Any]] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
@@ -145,22 +147,21 @@ def _run(
     scoring: Options,
     config: LossConfig | None,
     bits: int | None,
+    keep_masks: bool,
 ) -> _Run:
-    """A threshold must be chosen on the boxes that users get, so a model with another NMS than AP's runs twice."""
-    run, same_nms = _Run(), detector.settings(**serving) == detector.settings(**scoring)
-    read = functools.partial(read_for, None if scoring["tile"] else detector.spec, bits=bits)
-
-    def detect(frame: Frame, options: Options) -> Detections:
-        found = detector(frame, **options)
-        return replace(found, class_id=matched.of_model[found.class_id])
-
+    """A threshold must be chosen on the boxes that users get, so a model with another NMS than AP's gives both."""
+    run = _Run()
+    variants = list(dict.fromkeys([detector.settings(**scoring), detector.settings(**serving)]))
+    tile = scoring["tile"]
+    read = functools.partial(read_for, None if tile or detector.options.get("roi") else detector.spec, bits=bits)
     with progress() as bar:
         for sample, frame in _readable(bar.track(matched.samples, description="scoring"), run.notes, read):
+            results = detector.detect_with_each(frame, variants, tile)
+            scored, served = (replace(results[at], class_id=matched.of_model[results[at].class_id]) for at in (0, -1))
             run.samples.append(sample)
-            run.scored.append(detect(frame, scoring))
-            served = run.scored[-1] if same_nms else detect(frame, serving)
-            labelled = np.isin(served.class_id, matched.of_dataset)
-            run.served.append(served if labelled.all() else served[labelled])
+            run.shapes.append(compare_shapes(sample, scored))
+            run.scored.append(scored if keep_masks else replace(scored, cropped_masks=None))
+            run.served.append(replace(served, cropped_masks=None)[np.isin(served.class_id, matched.of_dataset)])
             if config:
                 run.losses.append(_image_loss(detector, sample, in_full(frame), config))
     cut = [sample for sample, found in zip(run.samples, run.scored, strict=True) if found.truncated]
@@ -187,14 +188,20 @@ def _warn_of_crowds(cut: Sequence[Sample], max_det: int) -> None:
         )
 
 
+def _is_classifier(model: StrPath) -> bool:
+    if Path(model).suffix.lower() not in (".safetensors", ".cfg") and not Path(model).is_dir():
+        return False
+    from yolort.models.load import is_classifier
+
+    return is_classifier(model, None)
+
+
 def _evaluate_classifier(
     path: StrPath, data: StrPath, split: str | None, seed: int, device: str | None, bits: int | None
 ) -> dict[str, Any]:
     from yolort.evaluation.in_torch import top_scores, torch_device
-    from yolort.models.load import is_classifier, load_model, training_fingerprints
+    from yolort.models.load import load_model, training_fingerprints
 
-    if not is_classifier(path, None):
-        raise YolortError(f"{path}: is a detector's model, not a plan. Build one: yolort build engine.plan --model ...")
     model = load_model(path).to(torch_device(device))
     part = images_to_score(open_class_folders(data), split, seed, training_fingerprints(path), model.spec.names)
     matched, damaged = match_classes(model.spec.names, part), list[Note]()
@@ -213,14 +220,20 @@ def decoded(
 
 
 def _readable(samples: Iterable[Sample], notes: list[Note], read: Callable[[Path], T]) -> Iterator[tuple[Sample, T]]:
-    for sample in samples:
+    """The next image is decoded while the caller works on this one."""
+
+    def attempt(sample: Sample) -> tuple[Sample, T | YolortError]:
         try:
-            pixels = read(sample.image)
-        except DepthError:  # the image is sound, and the user can give its depth
-            raise
+            return sample, read(sample.image)
         except YolortError as error:
-            log.warning(f"Not scored: {error}")
-            notes.append(Note.of(sample.image, f"image dropped: {error}", dropped=True))
+            return sample, error
+
+    for sample, pixels in map_ahead(attempt, samples, 1):
+        if isinstance(pixels, DepthError):  # the image is sound, and the user can give its depth
+            raise pixels
+        if isinstance(pixels, YolortError):
+            log.warning(f"Not scored: {pixels}")
+            notes.append(Note.of(sample.image, f"image dropped: {pixels}", dropped=True))
         else:
             yield sample, pixels
 

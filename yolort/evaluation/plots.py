@@ -12,10 +12,10 @@ from yolort.core.detections import Detections
 from yolort.data.split import Sample
 from yolort.drawing.charts import Chart, save_chart_grid, save_charts, save_matrix
 from yolort.drawing.sheets import save_pairs
-from yolort.evaluation.classes import Matched
-from yolort.evaluation.curves import class_curves
 from yolort.evaluation.thresholds import BACKGROUND, Sweep, confusions
 from yolort.images import read_rgb
+from yolort.metrics.classes import Matched
+from yolort.metrics.curves import class_curves
 
 _FILES = "confusion-matrix.png", "f1.png", "precision-recall.png", "worst-images.jpg"
 _NAMED_LINES = 9  # in one chart; more cannot be told apart by colour

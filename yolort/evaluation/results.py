@@ -12,13 +12,17 @@ from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, compact_json, write_text
 from yolort.common.replacing import check_replaceable
 from yolort.core.detections import Detections
+from yolort.core.rotated import corners_of
 from yolort.data.dataset import Dataset
 from yolort.data.formats.coco import read_categories, read_document
 from yolort.data.split import Sample
-from yolort.evaluation.classes import Matched
+from yolort.metrics.classes import Matched
 
 # How `write_results` begins a file: with no spaces, and with its keys in this order.
-_SIGNATURE = rb'\[\]\n\Z|\[\{"image_id":.+?,"category_id":.+?,"bbox":\[[-+.,e\d]+\],"score":[-+.e\d]+\}'
+_SIGNATURE = (
+    rb'\[\]\n\Z|\[\{"image_id":.+?,"category_id":.+?,"bbox":\[[-+.,e\d]+\],"score":[-+.e\d]+'
+    rb'(\}|,"(segmentation|keypoints)":)'
+)
 
 
 class Ids(NamedTuple):
@@ -89,6 +93,26 @@ def _shared_ending(written: PurePosixPath, image: Path) -> tuple[int, int]:
     return [*same, False].index(False), -len(written.parts)
 
 
+def _shape(found: Detections, row: int, size: tuple[float, float]) -> dict[str, Any]:
+    """A detection's mask, keypoints or rotated corners, in an image that was labelled at `size`."""
+    scale = np.divide(size, found.frame_size or size)
+    if found.keypoints is not None:
+        return {"keypoints": (found.keypoints[row] * (*scale, 1)).ravel().tolist()}
+    if found.xywhr is not None:
+        return {"segmentation": [(corners_of(found.xywhr[row]) * scale).ravel().tolist()]}
+    if found.cropped_masks is None or found.frame_size is None:
+        return {}
+    from pycocotools import mask as coco
+
+    width, height = map(int, size)
+    if size == found.frame_size:
+        encoded = coco.frPyObjects(found.cropped_masks.rle(row, found.frame_size), height, width)
+    else:
+        polygon = (found.cropped_masks.polygon(row) * scale).ravel().tolist() or [0] * 6
+        (encoded,) = coco.frPyObjects([polygon], height, width)
+    return {"segmentation": {"size": [height, width], "counts": encoded["counts"].decode()}}
+
+
 def write_results(path: StrPath, ids: dict[Path, Ids], samples: Sequence[Sample], found: Sequence[Detections]) -> None:
     """Detections of a class that the dataset lacks have no category, and are left out."""
     entries = []
@@ -97,8 +121,10 @@ def write_results(path: StrPath, ids: dict[Path, Ids], samples: Sequence[Sample]
         xyxy = one.xyxy * np.tile(np.divide(size, sample.size), 2)
         boxes = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
         entries += [
-            {"image_id": image, "category_id": categories[k], "bbox": box, "score": score}
-            for k, box, score in zip(one.class_id.tolist(), boxes.tolist(), one.confidence.tolist(), strict=True)
+            {"image_id": image, "category_id": categories[k], "bbox": box, "score": score} | _shape(one, row, size)
+            for row, (k, box, score) in enumerate(
+                zip(one.class_id.tolist(), boxes.tolist(), one.confidence.tolist(), strict=True)
+            )
             if k in categories
         ]
     write_text(path, compact_json(entries) + "\n")

@@ -7,10 +7,11 @@ import numpy as np
 
 from yolort.common.errors import YolortError
 from yolort.core.detections import Detections
-from yolort.evaluation.average_precision import AREAS, ap_by_class, summary
-from yolort.evaluation.classes import Matched
-from yolort.evaluation.curves import boxes_to_find, class_curves
 from yolort.evaluation.thresholds import Sweep
+from yolort.metrics.average_precision import AREAS, ap_by_class, summary
+from yolort.metrics.classes import Matched
+from yolort.metrics.curves import boxes_to_find, class_curves
+from yolort.metrics.overlaps import compare_boxes
 
 
 def score(matched: Matched, found: Sequence[Detections]) -> dict[str, Any]:
@@ -20,13 +21,15 @@ def score(matched: Matched, found: Sequence[Detections]) -> dict[str, Any]:
         raise YolortError(
             "no box is left to score: all are crowds, difficult, or in unreadable images. Check the data."
         )
-    boxes, coco = np.bincount(boxes_to_find(samples)), ap_by_class(samples, found)
+    boxes = np.bincount(boxes_to_find(samples))
+    compared = list(map(compare_boxes, samples, found))
+    coco = ap_by_class(samples, found, compared)
     classes: list[dict[str, Any]] = [
         {"name": matched.names[k], "boxes": int(boxes[k]), **summary(coco[k])}
         | {"voc07": curve.sampled(11), "voc12": curve.area()}
         for k, (curve,) in class_curves(samples, found).items()
     ]
-    by_area = {name: list(ap_by_class(samples, found, areas).values()) for name, areas in AREAS.items()}
+    by_area = {name: list(ap_by_class(samples, found, compared, areas).values()) for name, areas in AREAS.items()}
     return {
         **summary(np.mean(list(coco.values()), axis=0)),
         **{f"ap_{name}": float(np.mean(values)) if values else None for name, values in by_area.items()},

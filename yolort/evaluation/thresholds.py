@@ -9,8 +9,9 @@ import numpy as np
 
 from yolort.core.detections import Detections
 from yolort.data.split import Sample
-from yolort.evaluation.average_precision import match
-from yolort.evaluation.curves import FALSE_POSITIVE, TRUE_POSITIVE, boxes_to_find, overlaps
+from yolort.metrics.average_precision import match
+from yolort.metrics.curves import FALSE_POSITIVE, TRUE_POSITIVE, boxes_to_find
+from yolort.metrics.overlaps import compare_boxes
 
 MATCH_IOU = 0.5
 BACKGROUND = -1  # the true class of a false alarm, and the detected class of a miss
@@ -85,7 +86,7 @@ def confusions(sample: Sample, found: Detections) -> Counter[tuple[int, int]]:
     missed[taken[taken >= 0]] = False
     wrong = found[outcomes == FALSE_POSITIVE]
     as_one_class = replace(sample, class_id=0 * sample.class_id), replace(wrong, class_id=0 * wrong.class_id)
-    for iou, detected in zip(overlaps(*as_one_class), wrong.class_id.tolist(), strict=True):
+    for iou, detected in zip(compare_boxes(*as_one_class).overlaps, wrong.class_id.tolist(), strict=True):
         true_class = BACKGROUND
         if (iou * missed).max(initial=0) >= MATCH_IOU:
             box = (iou * missed).argmax()

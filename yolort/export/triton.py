@@ -8,7 +8,7 @@ from yolort.backends.tensorrt.libraries import FULL
 from yolort.common.errors import YolortError
 from yolort.common.files import atomic_together, write_text, writing
 from yolort.core.plan import PlanInfo, read_plan, record_path
-from yolort.core.postprocess import control_widths, result_layout
+from yolort.core.postprocess import control_widths, mask_layout, result_layout
 from yolort.export.darknet_files import one_a_line
 
 _TYPES = {"float32": "FP32", "int32": "INT32"}
@@ -26,7 +26,8 @@ def triton_config(info: PlanInfo) -> str:
     lines.append(_tensor("input", "images", floats, 3, spec.size[1], spec.size[0]))
     if info.plugins:
         lines += [_tensor("input", name, "FP32", width) for name, width in control_widths(spec).items()]
-        results = result_layout(info.max_det, info.nms_indices)
+        results = result_layout(info.max_det, spec.extra, info.nms_indices)
+        results |= mask_layout(info.max_det) if spec.has_masks else {}
         lines += [_tensor("output", name, _TYPES[dtype], *shape) for name, (dtype, shape) in results.items()]
     floats = "FP16" if info.has_half_heads else "FP32"
     # Triton refuses an engine with an output that is not listed. It sends a client only those that it asks for.

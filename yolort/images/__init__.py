@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -17,6 +17,7 @@ from yolort.images.bit_depth import to_8_bits
 from yolort.images.bit_depth import to_uint8 as to_uint8
 from yolort.images.formats import DECODING_ERRORS, on_white, open_image, orientation, upright, upright_size
 
+ImageFile: TypeAlias = StrPath | bytes | bytearray | memoryview  # its path, or its content
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .bmp .tif .tiff .webp .avif .heic .heif .hif .jp2 .j2k .jpf .jpx .gif "
     ".ppm .pgm .pbm .pnm".split()
@@ -75,9 +76,18 @@ def _decoding(name: StrPath) -> Iterator[None]:
         raise YolortError(f"{name}: not a readable image ({cause}). Replace it or leave it out.") from error
 
 
+def _name_of(source: ImageFile) -> str:
+    return f"a frame of {len(source):,} bytes" if isinstance(source, bytes | bytearray | memoryview) else str(source)
+
+
 @contextlib.contextmanager
-def _opened(path: StrPath) -> Iterator[Any]:
-    with reading(path), Path(path).open("rb") as file, _decoding(path):
+def _opened(source: ImageFile) -> Iterator[Any]:
+    path = _name_of(source)
+    with (
+        reading(path),
+        io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else Path(source).open("rb") as file,
+        _decoding(path),
+    ):
         image = open_image(file if file.seekable() else io.BytesIO(file.read()))
         limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: the number of pixels", _REMEDY)
         if image.mode == "F":
@@ -91,7 +101,7 @@ def image_size(path: StrPath) -> tuple[int, int]:
         return upright_size(image)
 
 
-def read_rgb(path: StrPath, bits: int | None = None) -> np.ndarray:
+def read_rgb(path: ImageFile, bits: int | None = None) -> np.ndarray:
     """An image file as height x width x 3 uint8 RGB, turned as its EXIF says and with white behind transparency.
 
     `bits` is the depth of a 16-bit file that states none.
@@ -100,7 +110,7 @@ def read_rgb(path: StrPath, bits: int | None = None) -> np.ndarray:
 
 
 def read_reduced(
-    path: StrPath, choose_factor: Callable[[tuple[int, int]], int], bits: int | None = None
+    path: ImageFile, choose_factor: Callable[[tuple[int, int]], int], bits: int | None = None
 ) -> tuple[np.ndarray, int, bytes]:
     """As `read_rgb`, but a JPEG is decoded smaller by the factor, of 1, 2, 4 or 8, that is chosen for its upright size.
 
@@ -114,7 +124,7 @@ def read_reduced(
             image.fp.seek(0)
             content = image.fp.read()
             image.draft(None, size)
-        rgb = to_rgb(image, bits, str(path))
+        rgb = to_rgb(image, bits, _name_of(path))
         if image.size != size:
             raise ValueError("its pixels are not of the size that its header states")
         return rgb, factor, content

@@ -7,6 +7,7 @@ from yolort.core.postprocess import Boxes
 from yolort.core.settings import Settings
 from yolort.ops.decode import Candidates, decode, from_scores
 from yolort.ops.loss_config import LossConfig
+from yolort.ops.masks import masks
 from yolort.ops.nms import nms
 from yolort.ops.preprocess import preprocess
 from yolort.ops.region_loss import Loss, region_loss
@@ -19,6 +20,7 @@ __all__ = [
     "Settings",
     "decode",
     "from_scores",
+    "masks",
     "nms",
     "preprocess",
     "region_loss",

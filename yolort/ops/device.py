@@ -38,6 +38,9 @@ class KernelDevice:
     def allocate(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
         return self.empty(shape, getattr(torch, dtype))
 
+    def download(self, buffer: torch.Tensor) -> np.ndarray:
+        return buffer.cpu().numpy()
+
     def upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array.copy()).to(self.torch_device, non_blocking=True)
 

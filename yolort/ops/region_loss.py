@@ -45,7 +45,7 @@ def region_loss(
         config: a `LossConfig`, or the name of a preset.
         seen: the images trained on so far, for the anchor prior.
     """
-    if unknown := [head.kind for head in spec.heads if not head.layout.has_loss]:
+    if unknown := [head.kind for head in spec.heads if not head.layout.has_region_loss]:
         raise YolortError(f"there is no loss for a {unknown[0]!r} head. It is for Darknet's [yolo] and [region] heads.")
     config = loss_config(config, spec) if isinstance(config, str) else config
     heads = readable(heads)
@@ -95,7 +95,7 @@ def run_kernel(
 _SCHEMA = (
     "Tensor[] heads, Tensor truths, Tensor? tree, float[] params, "
     "int classes, SymInt width, SymInt height, int[] kinds, int[] anchor_counts, int[] bins, "
-    "float[] anchors, float[] scales"
+    "float[] anchors, float[] scales, float[] extra_branch"
 )
 
 

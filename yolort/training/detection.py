@@ -14,9 +14,8 @@ from yolort.core.options import ClassKey, to_settings
 from yolort.data.augment import LabelledImage
 from yolort.data.split import Sample
 from yolort.drawing.sheets import SHEET_IMAGES
-from yolort.evaluation.average_precision import average_precision
-from yolort.evaluation.evaluate import CONF, IOU
 from yolort.evaluation.in_torch import outputs
+from yolort.metrics.average_precision import CONF, IOU, average_precision
 from yolort.models.model import Model
 from yolort.ops.loss_config import loss_config
 from yolort.training.loader import BatchIndices

@@ -13,8 +13,8 @@ from yolort.data.augment import Augmentation, Augmenter, LabelledImage
 from yolort.data.image_cache import ImageCache
 from yolort.data.split import Note, Sample
 from yolort.drawing.sheets import SHEET_IMAGES, save_sheet
-from yolort.evaluation.classes import match_classes
 from yolort.evaluation.evaluate import decoded
+from yolort.metrics.classes import match_classes
 from yolort.models.model import Model
 from yolort.training.loader import BatchIndices
 from yolort.training.training_data import TrainingData

@@ -15,7 +15,7 @@ from yolort.core.tree import Tree, read_tree
 from yolort.data.dataset import open_class_folders, open_dataset
 from yolort.data.report import log_dataset, log_split
 from yolort.data.split import Note, Split
-from yolort.evaluation.classes import plain_name
+from yolort.metrics.classes import plain_name
 
 _FULL_LIST = "see dataset.json in the run's folder."
 

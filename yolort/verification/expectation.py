@@ -15,28 +15,38 @@ from yolort.core.reference.decode import predictions
 from yolort.core.reference.network import Reference, Rounding
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
-from yolort.core.tiles import tile_view
 from yolort.images import builtin_images
 
 BOXES_AN_IMAGE = 50
 ROUNDED_RUNS = 2
 # The columns of `features`, whatever the kind of head.
 FIRST_CLASS = 5
-PARTS = {"centre": slice(0, 2), "size": slice(2, 4), "objectness": slice(4, 5), "class": slice(FIRST_CLASS, None)}
 _USUAL_CELL = np.array([16.0, 16.0])  # for decoded boxes, which have no grid
 _BUILD_VALUES = 2_000_000  # the most that are kept for each image during a build
 _CROPS = {"wide": (1, 9 / 16), "tall": (9 / 16, 1)}  # as shares of the plan's width and height
 _RECORD_BOXES, _RECORD_CLASSES = 16, 100  # what the record keeps of each anchor, and of each box
 
 
+def parts_of(spec: Spec) -> dict[str, range]:
+    """The columns of `features` that are judged together."""
+    end = FIRST_CLASS + spec.classes
+    parts = {"centre": range(2), "size": range(2, 4), "objectness": range(4, 5), "class": range(FIRST_CLASS, end)}
+    return parts | ({spec.extra.kind: range(end, end + spec.extra.channels)} if spec.extra else {})
+
+
+def prototype_features(heads: Sequence[np.ndarray]) -> np.ndarray:
+    """A row for each pixel of the prototypes."""
+    return heads[-1].reshape(len(heads[-1]), -1).T
+
+
 @np.errstate(all="ignore")
 def features(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each box, with the columns of `PARTS`; and each box's anchor, numbered across the heads.
+    """A row for each box, with the columns of `parts_of`; and each box's anchor, numbered across the heads.
 
     The centre is in cells and the size is a logarithm, so that a fault shifts every box alike.
     """
     rows, anchors, first = [], [], 0
-    for tensor, head in zip(heads, spec.heads, strict=True):
+    for tensor, head in zip(heads[: len(spec.heads)], spec.heads, strict=True):
         predicted = predictions(tensor.astype(np.float64), head, spec.size)
         count, grid_rows, grid_columns = predicted.centre.shape[:3]
         cell = _USUAL_CELL if head.layout.coding == "corners" else np.divide(spec.size, (grid_columns, grid_rows))
@@ -47,8 +57,9 @@ def features(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.nd
             np.log(predicted.size.clip(0) + least),
             predicted.objectness,
             predicted.classes,
+            predicted.extra,
         ]
-        rows.append(np.concatenate(columns, axis=-1, dtype=np.float32).reshape(-1, FIRST_CLASS + spec.classes))
+        rows.append(np.concatenate(columns, axis=-1, dtype=np.float32).reshape(count * grid_rows * grid_columns, -1))
         anchors.append(np.repeat(np.arange(first, first := first + count), grid_rows * grid_columns))
     return np.concatenate(rows), np.concatenate(anchors)
 
@@ -68,37 +79,53 @@ class FeatureSample:
     values: np.ndarray  # [boxes, columns]
     noise: np.ndarray  # [runs, boxes, columns]: how far each run with bf16's rounding is from `values`
 
-    def thinned(self, best: int, boxes_an_anchor: int, classes: int) -> "FeatureSample":
+    def thinned(self, best: int, boxes_an_anchor: int, classes: range) -> "FeatureSample":
+        """With fewer boxes, and fewer of the columns `classes`."""
         others = np.arange(best, len(self.boxes))
         by_anchor = [others[self.anchors[best:] == anchor] for anchor in np.unique(self.anchors[best:])]
         rows = np.concatenate([np.arange(best), *(_evenly(rows, boxes_an_anchor) for rows in by_anchor)])
-        columns = np.concatenate([np.arange(FIRST_CLASS), _evenly(np.arange(FIRST_CLASS, len(self.columns)), classes)])
+        is_class = np.isin(self.columns, classes)
+        columns = np.union1d(np.flatnonzero(~is_class), _evenly(np.flatnonzero(is_class), _RECORD_CLASSES))
         values, noise = self.values[rows][:, columns], self.noise[:, rows][:, :, columns]
         return FeatureSample(self.boxes[rows], self.anchors[rows], self.columns[columns], values, noise)
+
+    def to_json(self) -> dict[str, Any]:
+        """An array is its type, its shape, and its little-endian bytes in base64."""
+        arrays = {}
+        for name in (field.name for field in fields(self)):
+            kind = "<f4" if name in ("values", "noise") else "<i4"
+            array = getattr(self, name).astype(kind)
+            arrays[name] = [kind, array.shape, base64.b64encode(array.tobytes()).decode()]
+        return arrays
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "FeatureSample":
+        arrays = {
+            name: np.frombuffer(base64.b64decode(text), kind).reshape(shape)
+            for name, (kind, shape, text) in record.items()
+        }
+        return cls(**arrays)
 
 
 @dataclass(frozen=True)
 class Expectation:
     best: np.ndarray  # [boxes, 7]: each of the best boxes' number, class, score, and corners in input pixels
     sample: FeatureSample | None  # None in a record from before there were samples
+    prototypes: FeatureSample | None = None  # its "boxes" are pixels
 
-    def to_json(self) -> dict[str, Any]:
-        """For the record. An array is its type, its shape, and its little-endian bytes in base64."""
+    def to_json(self, spec: Spec) -> dict[str, Any]:
+        """For the record."""
         assert self.sample
-        sample, arrays = self.sample.thinned(len(self.best), _RECORD_BOXES, _RECORD_CLASSES), {}
-        for name in (field.name for field in fields(FeatureSample)):
-            kind = "<f4" if name in ("values", "noise") else "<i4"
-            array = getattr(sample, name).astype(kind)
-            arrays[name] = [kind, array.shape, base64.b64encode(array.tobytes()).decode()]
-        return {"boxes": self.best.tolist(), "sample": arrays}
+        sample = self.sample.thinned(len(self.best), _RECORD_BOXES, parts_of(spec)["class"])
+        record = {"boxes": self.best.tolist(), "sample": sample.to_json()}
+        if self.prototypes:
+            record["prototypes"] = self.prototypes.thinned(0, 4 * _RECORD_BOXES, range(0)).to_json()
+        return record
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Expectation":
-        arrays = {
-            name: np.frombuffer(base64.b64decode(text), kind).reshape(shape)
-            for name, (kind, shape, text) in record.get("sample", {}).items()
-        }
-        return cls(np.array(record["boxes"], np.float64).reshape(-1, 7), FeatureSample(**arrays) if arrays else None)
+        samples = (FeatureSample.from_json(record[key]) if key in record else None for key in ("sample", "prototypes"))
+        return cls(np.array(record["boxes"], np.float64).reshape(-1, 7), *samples)
 
 
 def all_scores(heads: Sequence[np.ndarray], spec: Spec) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +153,7 @@ class Case(NamedTuple):
         width, height = np.ceil(shape * min(frame.size / shape)).astype(int).clip(1, frame.size).tolist()
         left = (frame.size[0] - width) // 4 * 2
         top = (frame.size[1] - height) // 4 * 2
-        return tile_view(frame, (left, top, left + width, top + height))
+        return frame.view((left, top, left + width, top + height))
 
     def preprocessed(self, frame: Frame, spec: Spec, stride: int) -> tuple[np.ndarray, np.ndarray, Spec]:
         """The network's input, the geometry, and the spec at that input's size."""
@@ -159,6 +186,15 @@ def expect(model: Reference, spec: Spec, case: Case, stride: int = 0, narrow_sum
     finite = np.flatnonzero(np.isfinite(values).all(1))
     rows = np.concatenate([top, *(_evenly(finite[anchors[finite] == anchor], most) for anchor in np.unique(anchors))])
     roundings = [Rounding(seed, narrow_sums) for seed in range(ROUNDED_RUNS)]
-    rounded = np.stack([features(model(image, rounding), spec)[0][rows] for rounding in roundings])
+    runs = [model(image, rounding) for rounding in roundings]
+    rounded = np.stack([features(run, spec)[0][rows] for run in runs])
     sample = FeatureSample(rows, anchors[rows], np.arange(values.shape[1]), values[rows], rounded - values[rows])
-    return Expectation(np.column_stack([top, scores[top].argmax(1), scores[top].max(1), boxes[top]]), sample)
+    best = np.column_stack([top, scores[top].argmax(1), scores[top].max(1), boxes[top]])
+    return Expectation(best, sample, _prototype_sample(heads, runs) if spec.has_masks else None)
+
+
+def _prototype_sample(heads: Sequence[np.ndarray], rounded_runs: Sequence[Sequence[np.ndarray]]) -> FeatureSample:
+    values = prototype_features(heads)
+    pixels = _evenly(np.arange(len(values)), _BUILD_VALUES // values.shape[1])
+    noise = np.stack([prototype_features(run)[pixels] for run in rounded_runs]) - values[pixels]
+    return FeatureSample(pixels, np.zeros_like(pixels), np.arange(values.shape[1]), values[pixels], noise)

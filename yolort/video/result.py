@@ -8,7 +8,7 @@ import numpy as np
 
 from yolort.core.detections import Detections
 from yolort.core.frame import Frame
-from yolort.core.photo import factor_of, in_full
+from yolort.core.photo import full_size, in_full
 from yolort.video.reading.sources import Source
 
 
@@ -41,8 +41,7 @@ class Result:
     @property
     def size(self) -> tuple[int, int]:
         """The frame's width and height."""
-        width, height = (side * factor_of(self._detected) for side in self._detected.size)
-        return width, height
+        return full_size(self._detected)
 
     @functools.cached_property
     def frame(self) -> np.ndarray:

@@ -7,11 +7,11 @@ namespace yolort {
 
 // Class scores are not copied out. NMS reads them from the heads, and only where `mask` says that they may pass.
 struct Record {
-  Box box;        // in input pixels
-  float factor;   // objectness, over the softmax's sum where there is one
-  float shift;    // the softmax's largest logit
-  int32_t label;  // the box's only class, whose score is Candidates::best; or -1: see `mask`
-  int32_t unused;
+  Box box;           // in input pixels; a rotated box before it is turned about its centre
+  float factor;      // objectness, over the softmax's sum where there is one
+  float shift;       // the softmax's largest logit
+  int32_t label;     // the box's only class, whose score is Candidates::best; or -1: see `mask`
+  float angle;       // of a rotated box
   uint64_t mask[2];  // bit (k mod 128) is set for each class k that passes
 };
 

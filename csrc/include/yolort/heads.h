@@ -33,8 +33,20 @@ enum class BoxCoding : int32_t {
 };
 
 // A head predicts these for each of its boxes. In a joined tensor, each anchor's channels hold them in this order.
-enum Branch : int32_t { kBoxBranch, kObjectnessBranch, kClassBranch, kBranches };
-inline constexpr const char* kBranchNames[kBranches] = {"box", "objectness", "classes"};
+enum Branch : int32_t { kBoxBranch, kObjectnessBranch, kClassBranch, kExtraBranch, kBranches };
+// The last three are the kinds of extra branch, of which a head has at most one.
+inline constexpr const char* kBranchNames[] = {"box", "objectness", "classes", "mask", "keypoints", "angle"};
+
+// TensorRT engines store these numbers too.
+enum class ExtraKind : int32_t { kNone, kMask, kKeypoints, kAngle };
+
+// What every head gives for a box besides its place and its scores. yolort/core/heads.py explains each kind.
+struct Extra {
+  ExtraKind kind = ExtraKind::kNone;
+  int32_t channels = 0;
+  bool logistic = false;
+  float scale = 1, offset = 0;
+};
 
 // What a kind of head means.
 struct Layout {
@@ -44,10 +56,11 @@ struct Layout {
   bool anchors_in_cells;
   bool has_anchors;  // otherwise there is one box a cell, whose anchor is (1, 1)
   bool has_objectness;
-  bool has_loss;
+  bool has_region_loss;
 
   // The channels of one branch of one box. `bins` are those of each of the box's four numbers.
-  int channels(Branch branch, int bins, int classes) const {
+  int channels(Branch branch, int bins, int classes, const Extra& extra) const {
+    if (branch == kExtraBranch) return extra.channels;
     return branch == kBoxBranch ? 4 * bins : branch == kObjectnessBranch ? has_objectness : classes;
   }
 };
@@ -70,7 +83,9 @@ struct HeadSpec {
   int32_t classes = 0, width = 0, height = 0;
   std::vector<int32_t> kinds, anchor_counts, bins;
   std::vector<float> anchors, scales;
+  std::vector<float> extra_branch;  // the fields of Extra, in order; or nothing
 
+  Extra extra() const;
   void validate() const;
 };
 
@@ -105,11 +120,9 @@ struct Heads {
   Head head[kMaxHeads];
   const TreeNode* tree;  // [classes], or null
   DType dtype;
+  Extra extra;
   int32_t count, batch, classes, boxes, width, height;
 };
-
-// Whether the loss knows every head's layout.
-bool has_loss(const Heads& heads);
 
 // Throws std::invalid_argument unless the tensors fit the spec.
 Heads bind_heads(const HeadSpec& spec, const std::vector<HeadTensors>& tensors, DType dtype, int64_t batch,

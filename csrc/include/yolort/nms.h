@@ -1,4 +1,5 @@
 // Exact greedy NMS in source pixels. Candidates are taken by falling score, then by box and class. No workspace.
+// Rotated boxes overlap by probiou, and come out as the upright boxes around them, unclipped.
 #pragma once
 
 #include "yolort/decode.h"
@@ -11,7 +12,7 @@ struct Detections {
   float* scores;     // [batch, capacity]
   int32_t* classes;  // [batch, capacity]
   int32_t* counts;   // [batch]
-  int32_t* indices;  // [batch, capacity]: the number of the box that each row was kept from. It may be null
+  int32_t* indices;  // [batch, capacity]: the number of the box that each row was kept from. Only rotated boxes need it
   int32_t capacity;
 };
 

@@ -1,17 +1,11 @@
-// The detection loss: assignment, ignore mask, terms and gradient. The same bits on every run.
+// The region loss: assignment by anchors, ignore mask, terms and gradient.
 #pragma once
 
-#include "yolort/heads.h"
+#include "yolort/loss.h"
 
 namespace yolort {
 
-// Centre and size are fractions of the input. A label of -1 pads. With a class tree, a width and height of -1 say
-// that the class is somewhere in the image.
-struct Truth {
-  float label, x, y, width, height, weight;
-};
-
-// All floats, so that it travels as one array. Switches are on above 0. yolort/ops/loss_config.py explains each.
+// Switches are on above 0. yolort/ops/loss_config.py explains each.
 struct LossParams {
   float box_weight, object_weight, noobject_weight, class_weight, prior_weight;
   float xy_bce, ciou, size_weighting;
@@ -22,32 +16,17 @@ struct LossParams {
   float label_negatives;
 };
 
-struct LossTerms {
-  float box, objectness, classes;
-};
+using LossProblem = LossProblemOf<LossParams>;
 
-struct TruthCounts {
-  int32_t moved, lost, invalid;
-};
-
-struct LossProblem {
-  LossParams params;
-  const Truth* truths;  // [batch, truth_count]
-  int32_t truth_count;
-  LossTerms* terms;     // [batch]
-  TruthCounts* counts;  // [batch]
-  // float32, dense and shaped like the heads: the gradient of scale[b] * (the sum of image b's terms). Optional.
-  HeadTensor gradient[kMaxHeads];
-  const float* scale;  // [batch], or null for ones
-  void* workspace;
-};
-
-inline constexpr int kMaxTruths = 1 << 24;
-inline constexpr int kLossBlock = 256;
+inline void check_region_loss(const Heads& heads) {
+  for (int h = 0; h < heads.count; ++h)
+    require(heads.head[h].layout.has_region_loss, "the region loss needs heads with anchors");
+  require(heads.extra.kind == ExtraKind::kNone, "the loss takes heads with no extra branch");
+}
 
 // An owner for each box, a box for each truth, and the terms of each block of boxes.
 inline size_t region_loss_workspace(int64_t batch, int64_t boxes, int64_t truth_count) {
-  return batch * (4 * (boxes + truth_count) + sizeof(LossTerms) * ((boxes + kLossBlock - 1) / kLossBlock));
+  return batch * (4 * (boxes + truth_count) + sizeof(LossTerms) * loss_blocks(boxes));
 }
 
 namespace cpu {

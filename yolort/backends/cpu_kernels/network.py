@@ -9,7 +9,7 @@ import numpy as np
 
 from yolort import _C
 from yolort.backends.cpu_kernels.fusion import FusedConvolution, for_kernels, fused
-from yolort.backends.cpu_kernels.sparse import with_gates, with_split_heads
+from yolort.backends.cpu_kernels.sparse import with_gates, with_regions, with_split_heads
 from yolort.backends.views import View, schedule
 from yolort.common.errors import YolortError
 from yolort.core.heads import map_heads, tensors_of
@@ -53,12 +53,19 @@ class PackedNetwork:
     """A network with its weights packed once, for input sizes from the first of `sizes` down to the last."""
 
     def __init__(
-        self, network: Network, sizes: list[tuple[int, int]], instructions: str, precision: str, threads: int
+        self,
+        network: Network,
+        sizes: list[tuple[int, int]],
+        instructions: str,
+        precision: str,
+        threads: int,
+        has_prototypes: bool = False,
     ) -> None:
         self._network = for_kernels(network, sizes[0])
         shapes = self._network.shapes(sizes[0])
         channels = {tensor: shape.channels for tensor, shape in shapes.items()}
         gated = with_gates(fused(self._network, sizes))
+        gated = with_regions(gated) if has_prototypes else gated
         self.steps, self._buffers, self.heads = schedule(gated, channels, _C.CHANNEL_BLOCK)
         for index, step in enumerate(self.steps):
             if isinstance(operation := step.operation, FusedConvolution) and operation.gate >= 0:
@@ -111,7 +118,9 @@ def pack(plan: Plan, instructions: str, threads: int) -> PackedNetwork:
     assert plan.network
     try:
         network = with_split_heads(plan.network, info.spec)
-        packed = PackedNetwork(network, sizes, instructions, _precision_on(instructions, info.precision), threads)
+        packed = PackedNetwork(
+            network, sizes, instructions, _precision_on(instructions, info.precision), threads, info.spec.has_masks
+        )
         _, shapes = packed.plan(info.spec.size)
         for head, (channels, *grid) in zip(packed.heads, info.head_shapes, strict=True):
             parts = [shapes[view.buffer] for view in tensors_of([head])]

@@ -1,18 +1,22 @@
 """Computing a head's branches only where a score passes.
 
 A head's gate is its objectness, or with none its classes. Decode reads no other branch at a cell whose gate is below
-the threshold, so the convolutions that only those branches need can skip such cells.
+the threshold, so the convolutions that only those branches need can skip such cells. Likewise, a mask reads the
+prototypes only inside its box.
 """
 
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from yolort.backends.cpu_kernels.fusion import FusedConvolution
 from yolort.core.network.network import IMAGE, Network
-from yolort.core.network.operations import Convolution, Operation
+from yolort.core.network.operations import Convolution, Operation, Reorg, Upsample, Window
 from yolort.core.spec import Spec
+
+_TILE_REACH = 3  # Winograd's method computes whole tiles, of up to four pixels a side
 
 
 def with_split_heads(network: Network, spec: Spec) -> Network:
@@ -53,6 +57,28 @@ def with_gates(network: Network) -> Network:
                 reach += radius
             operations.update(reversed(chain.items()))
     return replace(network, operations=operations)
+
+
+def with_regions(network: Network) -> Network:
+    """For a fused network whose last output is prototypes. The convolutions that only those need run last of all."""
+    operations = dict(network.operations)
+    readers = network.reader_counts()
+    tensor = network.heads[-1]
+    assert isinstance(tensor, int)
+    chain: dict[int, Operation] = {}
+    reach = 1  # of bilinear sampling
+    while readers[tensor] == 1:
+        operation = operations[tensor]
+        if isinstance(operation, Upsample) or (isinstance(operation, Reorg) and operation.order == "depth_to_space"):
+            chain[tensor] = operation
+            reach = math.ceil(reach / operation.factor)
+        elif isinstance(operation, FusedConvolution) and operation.dense and (radius := _radius(operation)) is not None:
+            chain[tensor] = replace(operation, in_regions=True, reach=reach)
+            reach += 0 if operation.dense.window == Window() else radius + _TILE_REACH
+        else:
+            break
+        tensor = operations.pop(tensor).inputs[0]
+    return replace(network, operations=operations | dict(reversed(chain.items())))
 
 
 def _radius(operation: Operation) -> int | None:

@@ -47,7 +47,7 @@ def controls_for(stream: CudaStream, info: PlanInfo, batch: int) -> Arena:
 
 
 def results_for(stream: CudaStream, info: PlanInfo, batch: int) -> Arena:
-    layout = result_layout(info.max_det, info.nms_indices or not info.plugins)
+    layout = result_layout(info.max_det, info.spec.extra, info.nms_indices or not info.plugins)
     return Arena(stream, **{name: (getattr(torch, dtype), (batch, *shape)) for name, (dtype, shape) in layout.items()})
 
 

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -20,10 +20,12 @@ from yolort.core.cuda_threads import capture_lock
 from yolort.core.detections import Detections
 from yolort.core.driver import Gpu
 from yolort.core.frame import Frame
-from yolort.core.heads import Head, HeadTensors, map_heads
+from yolort.core.heads import HeadTensors, map_heads
 from yolort.core.interfaces import Stopwatch, Trace
+from yolort.core.masks import CroppedMasks
+from yolort.core.photo import full_size, map_to_full_size
 from yolort.core.plan import Plan, PlanInfo
-from yolort.core.postprocess import Boxes, Postprocess, Thresholds, decoded_boxes
+from yolort.core.postprocess import Boxes, MaskSource, Postprocess, Thresholds, decoded_boxes
 from yolort.core.settings import Settings
 from yolort.ops.device import KernelDevice
 
@@ -104,13 +106,30 @@ class _Slot:
         with self._stream.device.kernels() as kernels:
             described = [frame.native for frame in frames], *spec.size, self._preprocessing
             kernels.describe(*described, host["table"][:count], host["geometry"][:count])
+        map_to_full_size(frames, host["geometry"])
+        self._frame_sizes = list(map(full_size, frames))
         host["settings"][:count], host["class_conf"][:count] = settings.packed(spec)
         host["table"][count:] = host["settings"][count:] = 0
         host["settings"][count:, 0] = 1  # a conf that nothing passes
         self.controls.upload()
 
-    def found(self, count: int) -> list[Detections]:
-        return [Boxes.of(self.results.host).detections(image, self._info.spec) for image in range(count)]
+    def found(self) -> list[Detections]:
+        """Masks are made only now, outside the graph, since their size follows from the boxes."""
+        on_host = Boxes.of(self.results.host)
+        return [
+            on_host.detections(image, self._info.spec, size, self._masks(image, on_host))
+            for image, size in enumerate(self._frame_sizes)
+        ]
+
+    def _masks(self, image: int, on_host: Boxes) -> CroppedMasks | None:
+        if not self._info.spec.has_masks:
+            return None
+        boxes = Boxes.of(self.results.device)
+        boxes.mask_source = MaskSource(self.heads[-1], self.controls.device["geometry"], self._info.spec.size)
+        with self._stream.active(), self._stream.device.kernels() as kernels:
+            return boxes.cropped_masks(
+                kernels, self._stream.device, image, on_host.xyxy[image, : on_host.counts[image]]
+            )
 
     def decoded(self, image: int) -> np.ndarray | None:
         if self._info.plugins:
@@ -165,7 +184,7 @@ class GpuEngine:
         self.executor, self.max_det = network.executor, info.max_det
         self.lanes, self.precision, self.batch = len(streams), info.precision, info.batch
         self._streams = streams
-        self._heads = info.spec.heads
+        self._spec = info.spec
         self._lanes = [_Lane(stream, network, info) for stream in streams]
         self._turns = itertools.cycle(self._lanes)
         network.warmed()
@@ -184,13 +203,13 @@ class GpuEngine:
     ) -> list[Detections]:
         """Each batch starts on a free lane, if there is one, before the batch ahead of it is waited for."""
         found: list[Detections] = []
-        running: deque[tuple[_Lane, _Slot, int]] = deque()
+        running: deque[tuple[_Lane, _Slot]] = deque()
         watch = Stopwatch(stages)
 
         def finish_oldest() -> _Lane:
-            lane, slot, count = running.popleft()
+            lane, slot = running.popleft()
             lane.finish()
-            found.extend(slot.found(count))
+            found.extend(slot.found())
             watch.lap("device")
             return lane
 
@@ -201,11 +220,14 @@ class GpuEngine:
                 unused = [second, first] if second else [first]
                 for batch in self._batches(frames):
                     lane = unused.pop() if unused else finish_oldest()
-                    running.append((lane, lane.start(batch, settings), len(batch)))
+                    running.append((lane, lane.start(batch, settings)))
                     watch.lap("upload")
                 while running:
                     finish_oldest()
         return found
+
+    def detect_with_each(self, frame: Frame, variants: Sequence[Settings]) -> list[Detections]:
+        return [self.detect([frame], settings)[0] for settings in variants]
 
     def detect_on_device(self, frames: Sequence[Frame], settings: Settings) -> Boxes:
         if not frames:
@@ -213,15 +235,20 @@ class GpuEngine:
         parts = []
         for batch in self._batches(frames):
             with (lane := self._lane()).lock:
-                results = lane.start(batch, settings, to_host=False).results.device
+                slot = lane.start(batch, settings, to_host=False)
                 # The copies are made on the caller's stream, whose memory they are; the lane then waits for them.
                 lane.stream.lead_caller()
                 rows = slice(len(batch)), slice(settings.max_det)  # counts has one column, which this keeps
-                parts.append({name: tensor[rows].clone() for name, tensor in results.items()})
+                parts.append({name: tensor[rows].clone() for name, tensor in slot.results.device.items()})
+                if self._spec.has_masks:
+                    whole: dict[str, Any] = {"prototypes": slot.heads[-1], "geometry": slot.controls.device["geometry"]}
+                    parts[-1] |= {name: tensor[: len(batch)].clone() for name, tensor in whole.items()}
                 lane.stream.follow_caller(lane.stream.device.torch_device)
-        return Boxes.of(
-            {name: torch.cat([part[name] for part in parts]) for name in parts[0]} if parts[1:] else parts[0]
-        )
+        tensors = {name: torch.cat([part[name] for part in parts]) for name in parts[0]} if parts[1:] else parts[0]
+        boxes = Boxes.of(tensors)
+        if self._spec.has_masks:
+            boxes.mask_source = MaskSource(tensors["prototypes"], tensors["geometry"], self._spec.size)
+        return boxes
 
     def trace(self, frames: Sequence[Frame], settings: Settings) -> list[Trace]:
         traces = []
@@ -230,8 +257,8 @@ class GpuEngine:
                 slot = lane.start(batch, settings)
                 lane.finish()
                 images = _on_host(slot.images[:, :3])
-                heads = list(map(Head.joined, self._heads, map_heads(_on_host, slot.heads)))
-                for image, found in enumerate(slot.found(len(batch))):
+                heads = self._spec.joined(map_heads(_on_host, slot.heads))
+                for image, found in enumerate(slot.found()):
                     traces.append(Trace(images[image], [head[image] for head in heads], found, slot.decoded(image)))
         return traces
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from yolort.backends.tensorrt.libraries import FULL, library
 from yolort.backends.tensorrt.plugin_library import LIBRARY
 from yolort.common.errors import YolortError
-from yolort.core.postprocess import Thresholds, control_widths, result_layout
+from yolort.core.postprocess import Thresholds, control_widths, mask_layout, result_layout
 from yolort.core.spec import Spec
 from yolort.graph.writer import batched, head_name
 
@@ -21,7 +21,7 @@ _DOMAIN = "yolort"
 def load_plugins() -> None:
     trt, logger = library(FULL)
     registry = trt.get_plugin_registry()
-    if registry.get_creator("YolortNms", "2", "") is None and not registry.load_library(str(LIBRARY)):
+    if registry.get_creator("YolortMasks", "1", "") is None and not registry.load_library(str(LIBRARY)):
         raise YolortError(f"{LIBRARY}: TensorRT could not load it ({logger.explain()}). See `yolort doctor`.")
 
 
@@ -40,10 +40,17 @@ def add_node(
 
 
 def append_postprocessing(model: onnx.ModelProto, spec: Spec, max_det: int) -> None:
-    """Decode and NMS after the heads, which stay outputs too, for verification and the loss."""
+    """Decode, NMS, and any gather and masks after the heads, which stay outputs too, for verification and the loss."""
     model.graph.input.extend(batched(name, [width], TensorProto.FLOAT) for name, width in control_widths(spec).items())
     add_node(model, spec, "YolortDecode", [*Thresholds._fields], ["best", "records"])
     inputs = [*Thresholds._fields, "best", "records", "geometry"]
     add_node(model, spec, "YolortNms", inputs, [*result_layout(max_det)], max_det=max_det, plugin_version="2")
-    for name, (dtype, shape) in result_layout(max_det).items():
+    outputs = result_layout(max_det, spec.extra)
+    if spec.extra:
+        add_node(model, spec, "YolortGather", ["indices", "geometry"], [spec.extra.gathered[0]], max_det=max_det)
+    if spec.has_masks:
+        inputs = [head_name(len(spec.heads)), "coefficients", "boxes", "counts", "geometry"]
+        add_node(model, spec, "YolortMasks", inputs, [*mask_layout(max_det)], max_det=max_det)
+        outputs |= mask_layout(max_det)
+    for name, (dtype, shape) in outputs.items():
         model.graph.output.append(batched(name, shape, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))))

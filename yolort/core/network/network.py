@@ -17,7 +17,7 @@ FusionRule: TypeAlias = Callable[[Operation, int, Operation], Operation | None]
 @dataclass(frozen=True, eq=False)
 class Network:
     operations: Mapping[int, Operation] = field(repr=False)  # by the number of their output, in the order of running
-    heads: Sequence[HeadTensors[int]]
+    heads: Sequence[HeadTensors[int]]  # and after them any prototypes
 
     def shapes(self, size: tuple[int, int]) -> dict[int, Shape]:
         """Each tensor's shape for an input of this width and height."""
@@ -57,7 +57,7 @@ class Network:
         """A head that only concatenates its branches becomes those branches, which decode reads where they lie."""
         shapes = self.shapes(spec.size)
         heads = list(self.heads)
-        for number, (head, tensor) in enumerate(zip(spec.heads, self.heads, strict=True)):
+        for number, (head, tensor) in enumerate(zip(spec.heads, self.heads, strict=False)):
             joining = self.operations.get(tensor) if isinstance(tensor, int) else None
             branches = head.branches(spec.classes)
             parts = joining.inputs if isinstance(joining, Concat) else ()

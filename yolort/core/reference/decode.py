@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolort.core.heads import Head
+from yolort.core.heads import Extra, Head
+from yolort.core.rotated import axes_of
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
 from yolort.core.tree import Tree
@@ -18,6 +19,7 @@ class Predictions(NamedTuple):
     size: np.ndarray
     objectness: np.ndarray  # as the network gave it; 1 where it has none
     classes: np.ndarray
+    extra: np.ndarray  # as the network gave it; with no values where it has none
 
 
 def logistic(x: np.ndarray) -> np.ndarray:
@@ -29,6 +31,10 @@ def softmax(x: np.ndarray) -> np.ndarray:
     return powers / powers.sum(-1, keepdims=True)
 
 
+def angle_of(values: np.ndarray, extra: Extra) -> np.ndarray:
+    return (logistic(values) if extra.logistic else values) * extra.scale + extra.offset
+
+
 @np.errstate(all="ignore")
 def predictions(tensor: np.ndarray, head: Head, input_size: tuple[int, int]) -> Predictions:
     """From one image's [channels, rows, columns], in that array's own type."""
@@ -36,21 +42,25 @@ def predictions(tensor: np.ndarray, head: Head, input_size: tuple[int, int]) -> 
     values = tensor.reshape(len(head.anchors), -1, rows, columns).transpose(0, 2, 3, 1)
     cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1).astype(tensor.dtype)
     cell_size = np.array([input_size[0] / columns, input_size[1] / rows], tensor.dtype)
-    layout, box, classes = head.layout, values[..., : 4 * head.bins], values[..., head.first_class :]
+    layout = head.layout
+    values, extra = np.split(values, [values.shape[-1] - (head.extra.channels if head.extra else 0)], axis=-1)
+    box, classes = values[..., : 4 * head.bins], values[..., head.first_class :]
     objectness = values[..., 4:5] if layout.has_objectness else np.ones_like(box[..., :1])
     if layout.coding == "corners":
-        return Predictions((box[..., :2] + box[..., 2:]) / 2, box[..., 2:] - box[..., :2], objectness, classes)
+        return Predictions((box[..., :2] + box[..., 2:]) / 2, box[..., 2:] - box[..., :2], objectness, classes, extra)
     if layout.coding == "distances":
         if head.bins > 1:
             box = softmax(box.reshape(*box.shape[:-1], 4, head.bins)) @ np.arange(head.bins, dtype=tensor.dtype)
         before, after = box[..., :2], box[..., 2:]
-        centre = (cells + 0.5 + (after - before) / 2) * cell_size
-        return Predictions(centre, (before + after) * cell_size, objectness, classes)
+        offset = (after - before) / 2 * cell_size
+        if head.extra and head.extra.kind == "angle":
+            offset = (offset[..., None] * axes_of(angle_of(extra[..., 0], head.extra))).sum(-2)
+        return Predictions((cells + 0.5) * cell_size + offset, (before + after) * cell_size, objectness, classes, extra)
     anchors = np.array(head.anchors, tensor.dtype)[:, None, None] * (1 if layout.anchors == "pixels" else cell_size)
     shares = _probabilities(box, head)
     offset = box[..., :2] if layout.coding == "free" else head.scale_xy * shares[..., :2] - (head.scale_xy - 1) / 2
     size = np.square(2 * shares[..., 2:]) if layout.coding == "squared" else np.exp(box[..., 2:])
-    return Predictions((cells + offset) * cell_size, size * anchors, objectness, classes)
+    return Predictions((cells + offset) * cell_size, size * anchors, objectness, classes, extra)
 
 
 def _probabilities(values: np.ndarray, head: Head) -> np.ndarray:
@@ -96,9 +106,12 @@ def _scores(predicted: Predictions, head: Head, spec: Spec, settings: Settings) 
 
 @np.errstate(all="ignore")
 def decode(heads: Sequence[np.ndarray], spec: Spec, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """Every box of one image, [boxes, 4] in input pixels, and its scores, [boxes, classes]; 0 where they fail."""
+    """Every box of one image, [boxes, 4] in input pixels, and its scores, [boxes, classes]; 0 where they fail.
+
+    A rotated box is given before it is turned about its centre.
+    """
     all_boxes, all_scores = [], []
-    for tensor, head in zip(heads, spec.heads, strict=True):
+    for tensor, head in zip(heads[: len(spec.heads)], spec.heads, strict=True):
         predicted = predictions(tensor.astype(np.float32), head, spec.size)
         corners = predicted.centre - predicted.size / 2, predicted.centre + predicted.size / 2
         all_boxes.append(np.concatenate(corners, axis=-1).reshape(-1, 4))

@@ -1,7 +1,10 @@
 """Greedy NMS in plain NumPy."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from yolort.core.rotated import probiou
 from yolort.core.settings import Settings
 
 _CHUNK = 2048  # candidates at a time, so that those after the last detection cost nothing but their sorting
@@ -37,13 +40,33 @@ def nms(
     boxes: np.ndarray, scores: np.ndarray, geometry: np.ndarray, settings: Settings, diou_beta: float = 0.0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The corners, confidences and classes of one image, from what `decode` gives."""
+    in_source = to_source(boxes, geometry)
+    box, label = upright_nms(in_source, scores, settings, diou_beta)
+    return clip(in_source[box], geometry), scores[box, label], label
+
+
+def upright_nms(
+    xyxy: np.ndarray, scores: np.ndarray, settings: Settings, diou_beta: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The box and the class of each detection."""
+    return _greedy(scores, settings, lambda one, others: _overlap(xyxy[one], xyxy[others], diou_beta))
+
+
+def rotated_nms(xywhr: np.ndarray, scores: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise. Probiou is the same in input pixels and in source pixels."""
+    return _greedy(scores, settings, lambda one, others: probiou(xywhr[one], xywhr[others]))
+
+
+def _greedy(
+    scores: np.ndarray, settings: Settings, overlap_of: Callable[[int, np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     box, label = scores.nonzero()
     order = np.argsort(-scores[box, label], kind="stable")
-    box, label, in_source = box[order], label[order], to_source(boxes, geometry)
+    box, label = box[order], label[order]
 
     def survivors(left: np.ndarray, winner: int) -> np.ndarray:
         rivals = np.flatnonzero((label[left] == label[winner]) | settings.agnostic)
-        overlap = _overlap(in_source[box[winner]], in_source[box[left[rivals]]], diou_beta)
+        overlap = overlap_of(box[winner], box[left[rivals]])
         return np.delete(left, rivals[overlap > settings.iou])
 
     kept: list[int] = []
@@ -56,4 +79,4 @@ def nms(
         while len(left) and len(kept) < settings.max_det:
             kept.append(int(left[0]))
             left = survivors(left[1:], kept[-1])
-    return clip(in_source[box[kept]], geometry), scores[box[kept], label[kept]], label[kept]
+    return box[kept], label[kept]

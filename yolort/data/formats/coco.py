@@ -2,24 +2,29 @@
 
 import functools
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import read_text
+from yolort.core.rotated import corners_of
 from yolort.data.paths import Finder, data_files
-from yolort.data.split import Collector, Label, Readers, class_name, number, turned_box, whole_number
+from yolort.data.split import Collector, Label, Outline, Readers, class_name, number, turned_box, whole_number
 from yolort.data.split_names import ALL, role, role_of_path
 from yolort.images import is_image
 
 
-def open_files(paths: Sequence[Path], root: Path) -> Readers:
-    """One split for each file, named after the file or its folder."""
+def open_files(paths: Sequence[Path], root: Path, keypoints: bool = False) -> Readers:
+    """One split for each file, named after the file or its folder. `keypoints` prefers the files of those."""
     # FiftyOne puts labels.json beside each split's images, and keeps the whole of COCO's own files elsewhere.
     fiftyone = [path for path in paths if path.name.lower() == "labels.json" and path.with_name("data").is_dir()]
-    paths = fiftyone or [path for path in paths if path.name.lower().startswith("instances")] or paths
+    poses = [path for path in paths if keypoints and "keypoints" in path.name.lower()]
+    paths = fiftyone or poses or [path for path in paths if path.name.lower().startswith("instances")] or paths
     readers: Readers = {}
     for path in paths:
         split = role_of_path(path, root) or role(path.parent.name) or ALL
@@ -101,8 +106,40 @@ def _read_annotations(
             x, y, w, h = (number(value, where) for value in box)
             crowd, ignore, area = (number(entry.get(key) or 0, where) for key in ("iscrowd", "ignore", "area"))
             attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else entry
-            xyxy = turned_box((x, y, x + w, y + h), number(attributes.get("rotation") or 0, where))
-            labels[image].append(Label(where, class_ids[category], xyxy, ignore > 0, crowd > 0, area))
+            degrees = number(attributes.get("rotation") or 0, where)
+            label = Label(
+                where, class_ids[category], turned_box((x, y, x + w, y + h), degrees), ignore > 0, crowd > 0, area
+            )
+            if out.points and entry.get("keypoints"):
+                label = label._replace(keypoints=_keypoints(entry["keypoints"], out.points, where))
+            elif out.wants_outlines and degrees:
+                label = label._replace(
+                    outline=[corners_of(np.array([x + w / 2, y + h / 2, w, h, np.radians(degrees)]))]
+                )
+            elif out.wants_outlines and entry.get("segmentation"):
+                label = label._replace(outline=_outline(entry["segmentation"], where))
+            labels[image].append(label)
+
+
+def _keypoints(values: Any, points: int, where: str) -> np.ndarray:
+    if not isinstance(values, list) or len(values) != 3 * points:
+        raise YolortError(
+            f"{where}: its keypoints are not x, y and visibility for the model's {points} points. Check the file."
+        )
+    return np.nan_to_num(np.reshape([number(value, where) for value in values], (points, 3)))
+
+
+def _outline(segmentation: Any, where: str) -> Outline | None:
+    match segmentation:
+        case [*polygons] if all(isinstance(polygon, list) and len(polygon) % 2 == 0 for polygon in polygons):
+            corners = ([number(value, where) for value in polygon] for polygon in polygons if len(polygon) >= 6)
+            return [np.reshape(values, (-1, 2)) for values in corners] or None
+        case {"size": [int(), int()], "counts": str(text)} if re.fullmatch("[0-o]*[0-O]", text):
+            return segmentation
+        case {"size": [int(height), int(width)], "counts": [*counts]}:
+            if all(isinstance(count, int) and count >= 0 for count in counts) and sum(counts) == height * width:
+                return segmentation
+    raise YolortError(f"{where}: its segmentation is neither polygons nor a run-length encoding. Mend or remove it.")
 
 
 def _id(value: Any) -> str:

@@ -80,7 +80,7 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def open_yaml(path: Path) -> Readers:
+def open_yaml(path: Path, keypoints: bool = False) -> Readers:
     """A YOLO data.yaml. Its `download` script is never run."""
     text = read_text(path)
     try:
@@ -93,8 +93,8 @@ def open_yaml(path: Path) -> Readers:
     fields = {key.lower(): value for key, value in fields.items() if value not in ("", "null", "~", [])}
     if not fields.keys() & {"names", "nc"}:
         raise YolortError(f"{path}: has no 'names'. List the class names, and the 'train' and 'val' folders.")
-    if "kpt_shape" in fields:
-        raise YolortError(f"{path}: its labels are poses, whose points would be misread. Export it for detection.")
+    if "kpt_shape" in fields and not keypoints:
+        raise YolortError(f"{path}: its labels are poses, which only score a pose model. Export it for detection.")
     finder = Finder(path.parent)
     names = _yaml_names(path, fields["names"], finder) if "names" in fields else names_near(path.parent)
     named = names is not None

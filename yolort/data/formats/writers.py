@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 
-import numpy as np
-
 from yolort.common import limits
+from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import (
     atomic,
@@ -27,6 +26,9 @@ from yolort.common.files import (
     reading,
     write_text,
 )
+from yolort.common.skeleton import LIMBS, MIRRORED, POINT_NAMES
+from yolort.core.heads import Extra
+from yolort.data.formats.annotations import Annotation, coco_fields, yolo_line
 from yolort.data.formats.coco import read_categories, read_document
 from yolort.data.formats.yolo_labels import IMAGE_FOLDERS, ONE_SPLIT
 from yolort.data.paths import folded
@@ -44,8 +46,7 @@ class EncodedImage(NamedTuple):
     content: bytes  # of the image's file
     suffix: str
     size: tuple[int, int]
-    xyxy: np.ndarray
-    class_id: np.ndarray
+    annotations: list[Annotation]
 
 
 def _key(listed: Path) -> str:
@@ -68,8 +69,9 @@ class DatasetWriter(abc.ABC):
     _IMAGES: str  # their folder
     _CLASSES: str  # the file that names them
 
-    def __init__(self, root: Path, names: Sequence[str]) -> None:
+    def __init__(self, root: Path, names: Sequence[str], extra: Extra | None = None) -> None:
         self.root = root
+        self._extra = extra
         self._names = [class_name(name, "the model") for name in names]
         self.added = self.kept = 0  # images that were labelled, and that had labels already
         self._lock: contextlib.ExitStack | None = None
@@ -127,10 +129,7 @@ class DatasetWriter(abc.ABC):
         if key in self._labelled:
             self.kept += 1
         else:
-            xyxy = image.xyxy.astype(float).clip(0, image.size * 2).round(3)
-            has_area = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
-            boxes = list(zip(image.class_id[has_area].tolist(), xyxy[has_area].tolist(), strict=True))
-            self._label(self._listed(path), image.size, boxes)
+            self._label(self._listed(path), image.size, image.annotations)
             self._labelled.add(key)
             self.added += 1
         self._unlisted.append(self._listed(path))
@@ -174,7 +173,7 @@ class DatasetWriter(abc.ABC):
         """For each image that has labels, its listed path with any suffix."""
 
     @abc.abstractmethod
-    def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None: ...
+    def _label(self, image: Path, size: tuple[int, int], boxes: list[Annotation]) -> None: ...
 
     @abc.abstractmethod
     def _index(self, images: list[Path]) -> None:
@@ -195,7 +194,20 @@ class YoloWriter(DatasetWriter):
     def _is_own_layout(self) -> bool:
         """In another layout, new lists would hide the images that are there, or would undo the user's own split."""
         description = self.root / "data.yaml"
-        return super()._is_own_layout() and description.is_file() and read_text(description).startswith(ONE_SPLIT)
+        if not (super()._is_own_layout() and description.is_file() and read_text(description).startswith(ONE_SPLIT)):
+            return False
+        if re.findall(r"(?m)^(?:# Its labels are|kpt_shape:).*", read_text(description)) != self._kind_lines()[:1]:
+            raise YolortError(
+                f"{description}: is for another kind of label than the model gives. Write to a new folder."
+            )
+        return True
+
+    def _kind_lines(self) -> list[str]:
+        """A line of a label file does not say whether its numbers are a polygon, corners or keypoints."""
+        if not (self._extra and self._extra.points):
+            return [f"# Its labels are {self._extra.title}."] if self._extra else []
+        mirrored = [f"flip_idx: {list(MIRRORED)}"] if self._extra.points == len(MIRRORED) else []
+        return [f"kpt_shape: [{self._extra.points}, 3]", *mirrored]
 
     def add(self, stem: str, image: EncodedImage) -> None:
         """Readers find a label by replacing the last folder named "images", so the stem starts after such a folder."""
@@ -210,19 +222,15 @@ class YoloWriter(DatasetWriter):
         # A JSON string is a quoted YAML string, so a class called "no" or "a: b" stays text.
         names = "".join(f"  {k}: {json.dumps(name, ensure_ascii=False)}\n" for k, name in enumerate(self._names))
         with atomic_together(self.root / "data.yaml", self.root / self._CLASSES) as (description, classes):
-            write_text(description, f"{ONE_SPLIT}\ntrain: train.txt\nval: train.txt\nnames:\n{names}")
+            heading = "\n".join([ONE_SPLIT, *self._kind_lines()])
+            write_text(description, f"{heading}\ntrain: train.txt\nval: train.txt\nnames:\n{names}")
             _write_lines(classes, self._names)
 
     def _labelled_files(self) -> list[Path]:
         return self._files_in(self._LABELS)
 
-    def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None:
-        width, height = size
-        lines = []
-        for k, (left, top, right, bottom) in boxes:
-            centre = (left + right) / 2 / width, (top + bottom) / 2 / height
-            values = *centre, (right - left) / width, (bottom - top) / height
-            lines.append(f"{k} {' '.join(f'{value:.8f}' for value in values)}")
+    def _label(self, image: Path, size: tuple[int, int], boxes: list[Annotation]) -> None:
+        lines = (yolo_line(one, size) for one in boxes)
         _write_lines(self.root / self._LABELS / image.with_suffix(".txt"), lines)
 
     def _index(self, images: list[Path]) -> None:
@@ -247,12 +255,14 @@ class VocWriter(DatasetWriter):
     _IMAGES = "JPEGImages"
     _LIST = "ImageSets/Main/default.txt"
 
-    def __init__(self, root: Path, names: Sequence[str]) -> None:
+    def __init__(self, root: Path, names: Sequence[str], extra: Extra | None = None) -> None:
+        if extra:
+            log.warning("VOC holds only upright boxes. For the %s, use YOLO's or COCO's format.", extra.title)
         # A line of the label map is name:colour:parts:actions, or a comment that starts with "#".
         fits_label_map = not any(":" in name or name.lstrip().startswith("#") for name in names)
         self._has_label_map = fits_label_map and len(set(names)) == len(names)
         self._CLASSES = "labelmap.txt" if self._has_label_map else "dataset_meta.json"
-        super().__init__(root, names)
+        super().__init__(root, names, extra)
 
     def _stated_names(self, path: Path) -> list[str]:
         if self._has_label_map:
@@ -269,7 +279,7 @@ class VocWriter(DatasetWriter):
     def _labelled_files(self) -> list[Path]:
         return self._files_in("Annotations")
 
-    def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None:
+    def _label(self, image: Path, size: tuple[int, int], boxes: list[Annotation]) -> None:
         def add(parent: ElementTree.Element, tag: str, **texts: object) -> ElementTree.Element:
             element = ElementTree.SubElement(parent, tag)
             for name, text in texts.items():
@@ -279,7 +289,7 @@ class VocWriter(DatasetWriter):
         root = ElementTree.Element("annotation")
         ElementTree.SubElement(root, "filename").text = str(image)
         add(root, "size", width=size[0], height=size[1], depth=3)
-        for k, (left, top, right, bottom) in boxes:
+        for k, (left, top, right, bottom), *_ in boxes:
             element = add(root, "object", name=self._names[k], difficult=0)
             add(element, "bndbox", xmin=left, ymin=top, xmax=right, ymax=bottom)
         ElementTree.indent(root)
@@ -295,9 +305,11 @@ class CocoWriter(DatasetWriter):
     _IMAGES = "images/default"
     _CLASSES = "annotations/instances_default.json"
 
-    def __init__(self, root: Path, names: Sequence[str]) -> None:
-        super().__init__(root, names)
-        self._unwritten: dict[Path, tuple[tuple[int, int], list[tuple[int, list[float]]]]] = {}
+    def __init__(self, root: Path, names: Sequence[str], extra: Extra | None = None) -> None:
+        if extra and extra.points:
+            self._CLASSES = "annotations/person_keypoints_default.json"
+        super().__init__(root, names, extra)
+        self._unwritten: dict[Path, tuple[tuple[int, int], list[Annotation]]] = {}
 
     def _stated_names(self, path: Path) -> list[str]:
         categories = read_categories(path)
@@ -305,6 +317,11 @@ class CocoWriter(DatasetWriter):
 
     def _describe(self) -> None:
         categories = [{"id": k + 1, "name": name, "supercategory": ""} for k, name in enumerate(self._names)]
+        points = self._extra.points if self._extra else 0
+        for category in categories if points else ():
+            is_person = points == len(POINT_NAMES)
+            category["keypoints"] = POINT_NAMES if is_person else list(map(str, range(points)))
+            category["skeleton"] = [[start + 1, end + 1] for start, end in LIMBS if is_person]
         document = {"info": {}, "licenses": [], "categories": categories, "images": [], "annotations": []}
         write_text(self.root / self._CLASSES, compact_json(document))
 
@@ -322,7 +339,7 @@ class CocoWriter(DatasetWriter):
     def _labelled_files(self) -> list[Path]:
         return [Path(entry["file_name"]) for entry in self._document()["images"]]
 
-    def _label(self, image: Path, size: tuple[int, int], boxes: list[tuple[int, list[float]]]) -> None:
+    def _label(self, image: Path, size: tuple[int, int], boxes: list[Annotation]) -> None:
         self._unwritten[image] = size, boxes
 
     def _index(self, images: list[Path]) -> None:
@@ -336,10 +353,9 @@ class CocoWriter(DatasetWriter):
         for image, ((width, height), boxes) in self._unwritten.items():
             image_id = next(image_ids)
             document["images"].append({"id": image_id, "file_name": str(image), "width": width, "height": height})
-            for k, (left, top, right, bottom) in boxes:
-                w, h = round(right - left, 3), round(bottom - top, 3)
-                box = {"bbox": [left, top, w, h], "area": round(w * h, 6), "iscrowd": 0, "segmentation": []}
-                document["annotations"].append({"id": next(box_ids), "image_id": image_id, "category_id": k + 1, **box})
+            document["annotations"] += [
+                {"id": next(box_ids), "image_id": image_id, **coco_fields(one)} for one in boxes
+            ]
         write_text(self.root / self._CLASSES, compact_json(document))
         self._unwritten = {}
 

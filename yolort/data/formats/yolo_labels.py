@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from yolort.common.errors import YolortError
 from yolort.common.files import files_under, read_lines
 from yolort.data.paths import folded
@@ -13,6 +15,7 @@ from yolort.data.split import Collector, Label, number, whole_number
 ONE_SPLIT = "# yolort reads train and val as one split. Delete this line to keep them apart."
 IMAGE_FOLDERS = ("images", "jpegimages", "raw")
 _COLUMNS = "class x y width height"
+_BODY_SHARE = 0.53  # of a box, which stands for the area that keypoints are scored by
 _NO_FRACTION = 2  # a box may reach past its image, but not to twice the image's size
 
 
@@ -50,8 +53,11 @@ class LabelFiles:
 
 
 def read_labels(path: Path, out: Collector) -> Iterator[Label]:
-    """Boxes in fractions of the image. A polygon gives the box around it."""
+    """Boxes in fractions of the image. A polygon gives the box around it, and keypoints follow a box."""
     rows = [(f"{path}:{line}", fields) for line, text in read_lines(path) if (fields := text.split("#")[0].split())]
+    if out.points:
+        yield from (_pose(fields, out.points, where) for where, fields in rows)
+        return
     # A tracker's score and id make a line as long as a triangle's. Only an id is a whole number on every line.
     if rows and all(len(fields) == 7 and any(f.lstrip("-").isdecimal() for f in fields[5:]) for _, fields in rows):
         raise YolortError(
@@ -67,8 +73,30 @@ def read_labels(path: Path, out: Collector) -> Iterator[Label]:
         if len(values) == 4:
             yield Label(where, class_id, _box(values, where))
         else:
-            yield Label(where, class_id, _box_around(values, where))
-            out.note(where, "polygon replaced by the box around it")
+            yield Label(where, class_id, _box_around(values, where), outline=[np.reshape(values, (-1, 2))])
+            if not out.wants_outlines:
+                out.note(where, "polygon replaced by the box around it")
+
+
+def _pose(fields: list[str], points: int, where: str) -> Label:
+    """A point is x and y, and perhaps its visibility. Without that, a point at 0, 0 or before it is not labelled."""
+    if len(fields) - 5 not in (0, 2 * points, 3 * points):
+        raise YolortError(
+            f"{where}: has {len(fields)} values, and the model has {points} keypoints. Write '{_COLUMNS}', and then"
+            " 'x y' or 'x y visibility' for each point."
+        )
+    values = [number(field, where) for field in fields[1:]]
+    label = Label(where, whole_number(fields[0], where), _box(values[:4], where))
+    if len(values) == 4:
+        return label
+    keypoints = np.reshape(values[4:], (points, -1))
+    if not (abs(keypoints[:, :2]) < _NO_FRACTION).all():
+        raise YolortError(
+            f"{where}: its keypoints look like pixels. Write them as fractions of the image, from 0 to 1."
+        )
+    if keypoints.shape[1] == 2:
+        keypoints = np.column_stack([keypoints, (keypoints > 0).any(1)])
+    return label._replace(keypoints=keypoints, area=_BODY_SHARE * values[2] * values[3])
 
 
 def _box(values: list[float], where: str) -> tuple[float, ...]:

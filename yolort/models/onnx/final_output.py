@@ -14,7 +14,7 @@ import numpy as np
 from onnx import NodeProto, numpy_helper
 
 from yolort.common.errors import YolortError
-from yolort.core import reference
+from yolort.core.reference.nms import rotated_nms, upright_nms
 from yolort.core.settings import Settings
 from yolort.core.spec import Postprocessing
 from yolort.models.onnx.decoded_output import DecodedOutput
@@ -36,6 +36,8 @@ class _Trial(NamedTuple):
 
     boxes: np.ndarray  # corners in input pixels
     scores: np.ndarray  # [boxes, classes]; no two are equal, except for zeros
+    extras: np.ndarray  # [boxes, columns]: those of the table that yolort gives too
+    is_rotated: bool  # the last of those is the boxes' angle
     columns: list[np.ndarray]  # of the final outputs
 
 
@@ -146,8 +148,12 @@ def _trial(
     interpreter = table.interpreter
     image = interpreter.batched(np.zeros((3, size[1], size[0]), np.float32))  # for other outputs, such as masks
     given = {**image, **logits, **table.tensors(np.stack([filled, *[empty] * (interpreter.batch - 1)]))}
+    extra = found.heads[0].extra if isinstance(found, HeadExtraction) else None
+    extras = rows[at, rows.shape[1] - (extra.channels if extra else 0) :]
     try:
-        return _Trial(boxes, scores, list(_final_columns(interpreter, given)))
+        return _Trial(
+            boxes, scores, extras, bool(extra and extra.kind == "angle"), list(_final_columns(interpreter, given))
+        )
     except CannotRun as error:
         raise YolortError(f"{error}, so its final output cannot be compared. {_WITHOUT_SELECTION}") from error
 
@@ -179,7 +185,13 @@ def _gives_output(trial: _Trial, selection: Postprocessing, size: tuple[int, int
     if not selection.multi_label:
         scores = scores * (scores == scores.max(1, keepdims=True))
     settings = Settings(iou=selection.iou if selection.nms else 1.0, agnostic=selection.agnostic)
-    boxes, scores, labels = reference.nms(trial.boxes, scores, np.array([1, 1, 0, 0, *size], np.float32), settings)
+    if trial.is_rotated:
+        low, high = np.split(trial.boxes, 2, axis=1)
+        kept, labels = rotated_nms(np.hstack([(low + high) / 2, high - low, trial.extras]), scores, settings)
+    else:
+        kept, labels = upright_nms(trial.boxes, scores, settings)
+    boxes = trial.boxes[kept]
+    scores = scores[kept, labels]
     for column in trial.columns:
         count = np.count_nonzero(column > 0)
         if count != len(scores) and not (0 < count < len(scores) and count in limits):
@@ -188,7 +200,8 @@ def _gives_output(trial: _Trial, selection: Postprocessing, size: tuple[int, int
         if np.allclose(column[rows], scores[:count], atol=1e-4):
             others = np.array([other[rows] for other in trial.columns if len(other) == len(column)], np.float64)
             has_labels = trial.scores.shape[1] == 1 or (others == labels[:count]).all(1).any()
-            if has_labels and _hold_boxes(others, boxes[:count], size):
+            has_extras = (abs(others[:, :, None] - trial.extras[kept[:count]]) < 1e-3).all(1).any(0).all()
+            if has_labels and has_extras and _hold_boxes(others, boxes[:count], size):
                 return True
     return False
 

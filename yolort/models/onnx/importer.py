@@ -29,7 +29,14 @@ from yolort.models.onnx.decoded_output import DecodedOutput, find_decoded_output
 from yolort.models.onnx.edits import inner_resize, remove_resize
 from yolort.models.onnx.file import read_onnx
 from yolort.models.onnx.final_output import not_reproduced, own_postprocessing, reproduce_selection, stated_nms
-from yolort.models.onnx.head_extraction import HeadExtraction, extract_heads, refuse_rotated
+from yolort.models.onnx.head_extraction import (
+    HeadExtraction,
+    Piece,
+    extract_heads,
+    not_rotated_as_known,
+    refuse_rotated,
+    whole,
+)
 from yolort.models.onnx.input_check import FirstLayer, check_input, input_text, with_input
 from yolort.models.onnx.metadata import Metadata, read_input, refuse_other_tasks
 from yolort.models.onnx.nodes import is_nms, is_standard
@@ -145,15 +152,19 @@ class _Import:
             self.assumed.append("Darknet's decode, since the file has none")
             return _Tail(heads, heads)
         tables = list(probes(self.interpreter, self.canonical))
+        prototypes = self._prototypes()
         for table in tables:
-            refuse_rotated(table)
-            if extraction := extract_heads(table, self.size, self._mask_channels()):
+            for extraction in extract_heads(table, self.size, prototypes):
                 heads = heads or extraction
                 if tail := self._reproducing(table, extraction, extraction):
                     return tail
+        if self.metadata.text.get("task") == "obb":
+            raise not_rotated_as_known()
+        for table in tables:
+            refuse_rotated(table)
         names = listed(self.names) if self.names else self.metadata.names
         classes = heads.classes if heads else len(names) if names else None
-        extra_columns = self._mask_channels() or self.metadata.keypoint_columns
+        extra_columns = len(prototypes.channels) if prototypes else self.metadata.keypoint_columns
         refusal = not_reproduced() if heads else None
         for table in tables:
             try:
@@ -175,7 +186,9 @@ class _Import:
         if selecting and not selection:
             return None
         if isinstance(found, HeadExtraction) and found.table_format:
-            self.compared.append("yolort's decode with the file's, on random logits")
+            extra = found.heads[0].extra
+            what = f" of boxes and {extra.title}" if extra and extra.kind != "angle" else ""
+            self.compared.append(f"yolort's decode{what} with the file's, on random logits")
         elif isinstance(found, HeadExtraction) and not selecting:
             self.assumed.append("YOLOX's decode, since the file has none")
         if any(is_nms(node) and not is_standard(node) for node in selecting):
@@ -188,10 +201,11 @@ class _Import:
     def _output_shapes(self) -> list[tuple[int, ...]]:
         return [self.interpreter.shapes.get(name, ()) for name in self.interpreter.outputs]
 
-    def _mask_channels(self) -> int:
+    def _prototypes(self) -> Piece | None:
         """A segmentation model has one more output: prototype masks, at a quarter or half of the input's size."""
         grids = [(self.size[1] // stride, self.size[0] // stride) for stride in (2, 4)]
-        return next((shape[1] for shape in self._output_shapes() if shape[2:] in grids), 0)
+        outputs = zip(self.interpreter.outputs, self._output_shapes(), strict=True)
+        return next((whole(name, shape[1]) for name, shape in outputs if shape[2:] in grids), None)
 
     def _unknown_layout(self) -> YolortError:
         shapes = self._output_shapes()
@@ -232,14 +246,18 @@ class _Import:
         )
         if not resize:
             self.assumed.append(f"the {name} family's {spec.resize}")
-        if self._mask_channels():
-            log.warning("This is a segmentation model. yolort gives its boxes, and no masks.")
-        elif self.metadata.keypoint_columns or found.drops_channels:
-            log.warning("This is a pose model, or has other extra outputs. yolort gives its boxes, and no keypoints.")
+        if spec.extra:
+            log.info("The model gives %s.", spec.extra.title)
+        elif self._prototypes() or self.metadata.keypoint_columns or found.drops_channels:
+            log.warning(
+                "This file has masks, keypoints or other extra outputs, in a form that yolort's decode does not "
+                "reproduce. yolort gives its boxes, and no %s.",
+                "masks" if self._prototypes() else "keypoints",
+            )
         if isinstance(found, DecodedOutput):
             imported = self._with_decoded_output(found, spec)
         else:
-            if name == "yolov7" and found.classes == 1 and found.heads[0].kind == "yolov5":
+            if name == "yolov7" and found.classes == 1 and not spec.extra and found.heads[0].kind == "yolov5":
                 log.info("YOLOv7 does not train the class of a model with only one, so the score is objectness.")
                 found = found.with_objectness_as_score()
             log.info("Heads: %d of the kind %r are cut at their last convolutions", len(spec.heads), spec.heads[0].kind)
@@ -315,7 +333,8 @@ class _Import:
                 )
         free_batch(self.canonical.graph, shapes)
         grids = [shapes[str(self.canonical.values[pieces[0].name].name)][2:] for pieces in extraction.pieces]
-        head_shapes = [(head.channels(spec.classes), h, w) for head, (h, w) in zip(spec.heads, grids, strict=True)]
+        channels = [sum(len(piece.channels) for piece in pieces) for pieces in extraction.pieces]
+        head_shapes = [(count, rows, columns) for count, (rows, columns) in zip(channels, grids, strict=True)]
         own_interpreter = self.interpreter
         own_size = self.size
         is_dynamic = self.input.is_dynamic

@@ -15,7 +15,6 @@ from yolort.models.onnx.file import OTHER_FLOATS
 
 _USUAL_SIZE = 640, 640
 _NOT_DETECTORS = {
-    "obb": "gives rotated boxes (obb), and yolort's boxes are upright",
     "classify": "is a classifier, which gives no boxes",
     "semantic": "is a semantic segmentation model, which gives no boxes",
     "depth": "is a depth model, which gives no boxes",

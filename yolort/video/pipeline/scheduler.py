@@ -8,7 +8,7 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,13 +16,15 @@ from yolort.core.cuda_threads import callers_cuda
 from yolort.core.detections import Detections
 from yolort.core.interfaces import FrameDetector
 from yolort.core.settings import Settings
-from yolort.video.reading.frames import timed_frames
+from yolort.video.reading.frames import stills_ahead, timed_frames
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source, TimedFrame
 from yolort.video.result import Result
 
 _OPEN_FILES = 4  # at least; more for a plan with a larger batch
 _MOST_OPEN_FILES = 16
+_STILLS = "missing", "image"
+_MOST_STILLS = 8  # that are decoded at once
 _LEAD_SECONDS = 0.05  # how long before the consumer needs it a live frame's result may be ready
 _STALE_SECONDS = 0.1  # beyond the time of two detections: at this age, a live result gives way to a newer frame
 _POLL_SECONDS = 0.25
@@ -107,37 +109,44 @@ class Scheduler:
 
     def _queues(self) -> Iterator[deque[Source]]:
         """What each reader reads. Images keep their order, files share a few readers, and the rest have one each."""
-        if stills := deque(source for source in self._sources if source.kind in ("missing", "image")):
+        if stills := deque(source for source in self._sources if source.kind in _STILLS):
             yield stills
         files = deque(source for source in self._sources if source.kind == "file")
         yield from [files] * min(len(files), max(_OPEN_FILES, self._detector.info.batch), _MOST_OPEN_FILES)
         yield from (deque([source]) for source in self._sources if source.kind in ("url", "camera", "frames"))
 
     def _read(self, feed: _Feed, queue: deque[Source]) -> None:
-        while not self._options.stop.is_set():
+        def forget() -> None:
             with self._changed:
-                if not queue:
-                    feed.open = False
-                    self._changed.notify_all()
-                    return
-                source = queue.popleft()
+                feed.waiting.clear()
+
+        def next_source() -> Source | None:
+            with self._changed:
+                return queue.popleft() if queue and not self._options.stop.is_set() else None
+
+        first = next_source()
+        sources = itertools.chain([first], iter(next_source, None)) if first else iter(())
+        if first and first.kind in _STILLS:
+            runs = stills_ahead(sources, self._options, min(self._detector.threads, _MOST_STILLS))
+        else:
+            runs = ((source, timed_frames(source, self._options, forget)) for source in sources)
+        for source, run in runs:
             error = None
             try:
-                self._read_source(feed, source)
+                self._read_source(feed, source, run)
             except Exception as caught:
                 error = caught
             self._options.working.discard(source)
             with self._changed:
                 feed.waiting.append(End(source, error))
                 self._changed.notify_all()
+        with self._changed:
+            feed.open = False
+            self._changed.notify_all()
 
-    def _read_source(self, feed: _Feed, source: Source) -> None:
-        def forget() -> None:
-            with self._changed:
-                feed.waiting.clear()
-
+    def _read_source(self, feed: _Feed, source: Source, run: Generator[TimedFrame, None, None]) -> None:
         stop, depth = self._options.stop, max(2, -(-2 * self._batch // len(self._feeds)))
-        with contextlib.closing(timed_frames(source, self._options, forget)) as run:
+        with contextlib.closing(run):
             start = time.perf_counter()
             for frame in run:
                 self._options.working.add(source)

@@ -1,7 +1,7 @@
 """Each kind of source as a sequence of timed frames."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from yolort.common.errors import YolortError
 from yolort.common.extras import install_command
 from yolort.core.frame import Frame, FrameReader
 from yolort.core.photo import read_for
+from yolort.core.threads import map_ahead
 from yolort.video.reading.options import ReadOptions
 from yolort.video.reading.sources import Source, TimedFrame, is_av_frame
 from yolort.video.reading.time_range import Selector
@@ -31,6 +32,25 @@ def timed_frames(
         from yolort.video.reading.reconnect import VideoReader
 
         yield from VideoReader(source, options).timed_frames(on_outage)
+
+
+def stills_ahead(
+    sources: Iterable[Source], options: ReadOptions, threads: int
+) -> Iterator[tuple[Source, Generator[TimedFrame, None, None]]]:
+    """`timed_frames` of each image, in order, while the next ones are decoded on other threads."""
+
+    def replay(outcome: list[TimedFrame] | Exception) -> Generator[TimedFrame, None, None]:
+        if isinstance(outcome, Exception):
+            raise outcome
+        yield from outcome
+
+    def decode(source: Source) -> tuple[Source, Generator[TimedFrame, None, None]]:
+        try:
+            return source, replay(list(timed_frames(source, options, lambda: None)))
+        except Exception as error:
+            return source, replay(error)
+
+    return map_ahead(decode, sources, threads)
 
 
 def _from_iterable(source: Source, options: ReadOptions) -> Iterator[TimedFrame]:

@@ -98,10 +98,19 @@ def is_av_frame(item: Any) -> bool:
     return av is not None and isinstance(item, av.VideoFrame)
 
 
+def is_video(name: str) -> bool:
+    """By its name alone. Any URL counts."""
+    return bool(urls.scheme_of(name)) or Path(name).suffix.lower() in VIDEO_SUFFIXES
+
+
 def _is_frame(item: Any) -> bool:
     if is_av_frame(item):
         return True
-    return isinstance(item, Frame) or hasattr(item, "getexif") or len(getattr(item, "shape", ())) in (2, 3)
+    return (
+        isinstance(item, Frame | bytes | bytearray | memoryview)
+        or hasattr(item, "getexif")
+        or len(getattr(item, "shape", ())) in (2, 3)
+    )
 
 
 def _sources_in(item: Any, outputs: Sequence[Path]) -> list[Source]:
@@ -115,7 +124,7 @@ def _sources_in(item: Any, outputs: Sequence[Path]) -> list[Source]:
         return [_camera(str(item))]
     if _is_frame(item):
         return [Source("frames", "frames", [item])]
-    if isinstance(item, Iterable) and not isinstance(item, bytes):
+    if isinstance(item, Iterable):
         return [Source("frames", "frames", item)]
     raise YolortError(
         f"a source is a {type(item).__name__}. Pass a path, a URL, a camera's number, frames, or a list of these."

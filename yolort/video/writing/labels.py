@@ -1,13 +1,14 @@
 """Saving results as a dataset, to be corrected in a labelling tool and trained on."""
 
 import io
-from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from yolort.common.errors import YolortError
 from yolort.common.files import reading
+from yolort.core.spec import Spec
+from yolort.data.formats.annotations import annotations_of
 from yolort.data.formats.writers import WRITERS, EncodedImage
 from yolort.images.formats import DECODING_ERRORS, open_image, orientation
 from yolort.video.reading.sources import Source
@@ -23,10 +24,10 @@ _LONGEST_JPEG_SIDE = 65_500
 class LabelSaver:
     """An image and its labels for each result. A video's frames are named after it, with their numbers."""
 
-    def __init__(self, folder: Path, label_format: str, names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, label_format: str, spec: Spec) -> None:
         if label_format not in WRITERS:
             raise YolortError(f"the label format is {label_format!r}. Use one of {', '.join(WRITERS)}.")
-        self.dataset = WRITERS[label_format](folder, names)
+        self.dataset = WRITERS[label_format](folder, spec.names, spec.extra)
 
     @uninterrupted()
     def add(self, result: Result) -> None:
@@ -34,7 +35,7 @@ class LabelSaver:
         stem = "/".join([*source.relative.parent.parts, source.stem()])  # labelling tools match images by this path
         stem += "" if source.kind == "image" else f"_{result.index:06d}"
         content, suffix = _original(source) or _encoded(result)
-        self.dataset.add(stem, EncodedImage(content, suffix, result.size, found.xyxy, found.class_id))
+        self.dataset.add(stem, EncodedImage(content, suffix, result.size, annotations_of(found, result.size)))
 
     def finish(self, source: Source) -> None:
         """A dataset has nothing to do at the end of one source."""

@@ -36,16 +36,18 @@ class Outputs:
     labels: StrPath | None = None
     csv: StrPath | None = None
     json: StrPath | None = None
+    crops: StrPath | None = None
 
     def __post_init__(self) -> None:
         for name, path in vars(self).items():
             if path and not isinstance(path, str | os.PathLike):
-                place = "folder" if name in ("save", "labels") else "file"
+                place = "folder" if name in ("save", "labels", "crops") else "file"
                 raise YolortError(f"{name} is {path!r}. Give it the path of a {place} to write.")
 
     def sources(self, given: object) -> list[Source]:
         """The sources that `given` stands for, without earlier outputs. Refuses an output that would do harm."""
-        folders = {option: Path(path) for option, path in (("--save", self.save), ("--labels", self.labels)) if path}
+        given_folders = {"--save": self.save, "--crops": self.crops, "--labels": self.labels}
+        folders = {option: Path(path) for option, path in given_folders.items() if path}
         files = {option: path for option, path in (("--csv", self.csv), ("--json", self.json)) if path}
         for option, path in (folders | files).items():
             refuse_url(path, option)  # when a path is left out, a URL takes its place
@@ -58,25 +60,40 @@ class Outputs:
         places = [os.path.realpath(path) for path in (folders | files).values()]
         if repeated := [path for path in (folders | files).values() if places.count(os.path.realpath(path)) > 1]:
             raise YolortError(f"{repeated[0]}: is given for two outputs. Give each its own.")
-        if len(folders) == 2 and Path(places[0]).is_relative_to(places[1]):
-            raise YolortError(f"{self.save}: is inside the dataset {self.labels}. Save drawn frames elsewhere.")
+        for folder in filter(None, (self.save, self.crops)):
+            if self.labels and Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(self.labels)):
+                raise YolortError(f"{folder}: is inside the dataset {self.labels}. Save those images elsewhere.")
         return sources
 
     def open(
-        self, detector: FrameDetector, time_range: TimeRange, label_format: str, hide_labels: bool, tracked: bool
+        self,
+        detector: FrameDetector,
+        time_range: TimeRange,
+        label_format: str,
+        hide_labels: bool,
+        tracked: bool,
+        show: bool,
     ) -> list[Output]:
         """They write nothing until their first result."""
         outputs: list[Output] = [JsonLines(self.json)] if self.json else []
         if self.csv:
-            outputs.append(Csv(self.csv, tracked))
+            outputs.append(Csv(self.csv, tracked, detector.info.spec))
         if self.labels:
             from yolort.video.writing.labels import LabelSaver
 
-            outputs.append(LabelSaver(Path(self.labels), label_format, detector.info.spec.names))
+            outputs.append(LabelSaver(Path(self.labels), label_format, detector.info.spec))
         if self.save:
             from yolort.video.writing.save import Saver
 
             outputs.append(Saver(Path(self.save), detector.threads, time_range, labels=not hide_labels))
+        if self.crops:
+            from yolort.video.writing.crops import CropSaver
+
+            outputs.append(CropSaver(Path(self.crops)))
+        if show:  # last, so that the frame at which the window is closed has been written
+            from yolort.video.writing.window import Window
+
+            outputs.append(Window(labels=not hide_labels))
         return outputs
 
 

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from yolort.common.files import StrPath, writing
 from yolort.core.detections import Detections
+from yolort.core.spec import Spec
 from yolort.video.reading.sources import Source
 from yolort.video.result import Result
 
@@ -80,10 +81,13 @@ class Csv(_Report):
 
     kind = "a CSV of detections"
     example = "out.csv"
-    signature = ",".join(_FRAME_COLUMNS + Detections.record_keys(False)).encode() + rb"(,tracker_id)?\r\n"
+    signature = (
+        ",".join(_FRAME_COLUMNS + Detections.record_keys(False)).encode()
+        + rb"(,tracker_id)?(,mask_area,polygon|,centre_x,centre_y,width,height,angle|(,keypoint_\d+_\w+)+)?\r\n"
+    )
 
-    def __init__(self, target: StrPath, tracked: bool) -> None:
-        super().__init__(target, ",".join(_FRAME_COLUMNS + Detections.record_keys(tracked)) + "\r\n")
+    def __init__(self, target: StrPath, tracked: bool, spec: Spec) -> None:
+        super().__init__(target, ",".join(_FRAME_COLUMNS + Detections.record_keys(tracked, spec)) + "\r\n")
 
     def add(self, result: Result) -> None:
         rows = (map(_as_text, record.values()) for record in result.to_records())

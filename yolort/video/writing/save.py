@@ -4,11 +4,14 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolort.common.files import writing
-from yolort.drawing.boxes import draw
+from yolort.core.frame import Frame
+from yolort.drawing.boxes import draw_on
+from yolort.drawing.canvas import Canvas
 from yolort.images import write_image
 from yolort.video.reading.sources import Source
 from yolort.video.reading.time_range import TimeRange
@@ -21,6 +24,26 @@ if TYPE_CHECKING:
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 
 
+def _names(folder: Path, stem: str, suffix: str) -> Iterator[Path]:
+    yield folder / f"{stem}{suffix}"
+    yield from (folder / f"{stem}-{number}{suffix}" for number in itertools.count(2))
+
+
+def free_name(folder: Path, stem: str, suffix: str) -> Path:
+    return next(path for path in _names(folder, stem, suffix) if not os.path.lexists(path))
+
+
+def drawn(result: Result, labels: bool) -> Frame:
+    """A copy of the frame with its detections. A video's stays in YUV, which spares two conversions."""
+    pixels = result.pixels.to_host()
+    if len(pixels.arrays) == 1:
+        copy = Frame("bgr", (pixels.bgr(),))
+    else:
+        copy = replace(pixels, arrays=tuple(plane.copy() for plane in pixels.arrays))
+    draw_on(Canvas(copy.native), result.detections, labels)
+    return copy
+
+
 class Saver:
     """An image for each image and an MP4 for each other source, under `folder`. A name that is taken gets a number."""
 
@@ -31,12 +54,16 @@ class Saver:
 
     @uninterrupted()  # or Ctrl-C could leave a file that is claimed and empty
     def add(self, result: Result) -> None:
-        source, frame = result.origin, draw(result.frame, result.detections, labels=self._labels)
+        source = result.origin
+        frame = drawn(result, self._labels)
         if source.kind == "image":
             suffix = source.relative.suffix
-            names = self._names(source, suffix if suffix.lower() in _KEPT_SUFFIXES else ".png")
-            path = next(path for path in names if not os.path.lexists(path))
-            write_image(path, frame[..., ::-1])
+            path = free_name(
+                self.folder / source.relative.parent,
+                source.stem(),
+                suffix if suffix.lower() in _KEPT_SUFFIXES else ".png",
+            )
+            write_image(path, frame.bgr()[..., ::-1])
             self.saved.append(path)
             return
         if source not in self._writers:
@@ -46,13 +73,8 @@ class Saver:
             self._writers[source] = VideoWriter(self._claim_video(source), source, self._threads, start)
         self._writers[source].write(frame, result.time)
 
-    def _names(self, source: Source, suffix: str) -> Iterator[Path]:
-        folder, stem = self.folder / source.relative.parent, source.stem()
-        yield folder / f"{stem}{suffix}"
-        yield from (folder / f"{stem}-{number}{suffix}" for number in itertools.count(2))
-
     def _claim_video(self, source: Source) -> Path:
-        for path in self._names(source, ".mp4"):
+        for path in _names(self.folder / source.relative.parent, source.stem(), ".mp4"):
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileExistsError):

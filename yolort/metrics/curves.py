@@ -7,6 +7,7 @@ import numpy as np
 
 from yolort.core.detections import Detections
 from yolort.data.split import Sample
+from yolort.metrics.overlaps import compare_boxes
 
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, -1, 0  # the outcomes of a detection
 
@@ -60,21 +61,12 @@ def curves_from_outcomes(
     return curves
 
 
-def overlaps(sample: Sample, found: Detections) -> np.ndarray:
-    """[detections, boxes]: the IoU, or for a crowd the share of the detection inside it. 0 where the classes differ."""
-    boxes, truths = found.xyxy[:, None].astype(np.float64), sample.xyxy[None]
-    sides = np.minimum(boxes[..., 2:], truths[..., 2:]) - np.maximum(boxes[..., :2], truths[..., :2])
-    shared = sides.clip(0).prod(-1) * (found.class_id[:, None] == sample.class_id)
-    own, other = ((corners[..., 2:] - corners[..., :2]).prod(-1) for corners in (boxes, truths))
-    return shared / np.where(sample.crowd, own, own + other - shared).clip(1e-12)
-
-
 def _voc_outcomes(sample: Sample, found: Detections, thresholds: Sequence[float]) -> np.ndarray:
     """[thresholds, detections]. A detection can match only its nearest box, even where that one is taken."""
     outcomes = np.full((len(thresholds), len(found.xyxy)), FALSE_POSITIVE, np.int8)
     if not len(sample.xyxy):
         return outcomes
-    table = overlaps(sample, found)
+    table = compare_boxes(sample, found).overlaps
     iou, in_crowd = table * ~sample.crowd, (table * sample.crowd).max(1)
     nearest, best = iou.argmax(1), iou.max(1)
     order = np.argsort(-found.confidence, kind="stable")

@@ -1,0 +1,1 @@
+"""Comparing detections with ground truth: overlaps, matching and AP."""
