@@ -14,7 +14,7 @@ from yolort.backends.tensorrt.builder import build_engine
 from yolort.backends.tensorrt.libraries import FULL, library
 from yolort.backends.tensorrt.network import LoadedEngine
 from yolort.core.devices import choose_device
-from yolort.export.onnx_file import write_decode
+from yolort.export.decoding import write_decode
 from yolort.graph.precision import with_precision
 from yolort.graph.writer import GraphWriter
 from yolort.models.to_onnx import to_onnx
@@ -26,7 +26,8 @@ def with_nms(model: Model, precision: str, conf: float, plugin: bool) -> onnx.Mo
     """For one image. Its outputs have `MAX_DET` rows, and the rows that are not used score 0."""
     result = with_precision(to_onnx(model), precision)
     graph, write = result.graph, GraphWriter(result.graph, "d")
-    boxes, scores = write_decode(write, [write.Cast(head.name, to=TensorProto.FLOAT) for head in graph.output], model)
+    heads = [write.Cast(head.name, to=TensorProto.FLOAT) for head in graph.output]
+    boxes, scores = write_decode(write, heads, model.spec, model.head_shapes())
     if plugin:
         fields = {"background_class": -1, "box_coding": 0, "score_activation": 0, "plugin_version": "1"}
         fields |= {"iou_threshold": IOU, "score_threshold": conf, "max_output_boxes": MAX_DET}

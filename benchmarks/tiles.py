@@ -56,7 +56,8 @@ def mosaics(
         if not parts:
             break
         columns = "xyxy", "class_id", "difficult", "crowd", "area"
-        truth = Sample(Path("mosaic"), SIZE, *(np.concatenate([getattr(p, name) for p in parts]) for name in columns))
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+        truth = Sample(Path("mosaic"), SIZE, **joined)  # type: ignore[arg-type]
         made.append((truth, np.ascontiguousarray(np.asarray(canvas)[..., ::-1])))
     return made
 

@@ -32,8 +32,8 @@ from yolort.core.windowed import WindowedDetector
 if TYPE_CHECKING:
     from yolort.core.postprocess import Boxes
     from yolort.data.formats.writers import LabelFormat
-    from yolort.ops.loss_config import LossConfig
-    from yolort.ops.region_loss import Loss
+    from yolort.ops.loss_config import AlignedLossConfig, LossConfig
+    from yolort.ops.losses import Loss
     from yolort.video.pipeline.stream import Stream
 
 
@@ -324,17 +324,24 @@ class Detector:
             )
         return engine.detect_on_device(self._frames(frames, options), self.settings(**options))
 
-    def loss(self, frame: Any, truths: Any, config: "LossConfig | str" = "yolo", **options: Unpack[Options]) -> "Loss":
+    def loss(
+        self,
+        frame: Any,
+        truths: Any,
+        config: "LossConfig | AlignedLossConfig | str | None" = None,
+        **options: Unpack[Options],
+    ) -> "Loss":
         """The training loss of one frame, on the heads that the engine gives at its own precision.
 
         Args:
             truths: [n, 5]: class id, then left, top, right and bottom in the frame's pixels.
+            config: by default the preset "yolo" for Darknet's heads, and the task-aligned loss for the others.
         """
         with explaining_missing_packages("Detector.loss"):
-            from yolort.ops.region_loss import frame_loss
+            from yolort.ops.losses import frame_loss
 
         frames = self._frames(frame, options)
-        (trace,) = self.engine.trace(frames, self._settings)
+        (trace,) = self.engine.trace(frames, replace(self._settings, rect=False))
         return frame_loss(trace.heads, frames[0].size, truths, self.spec, config)
 
     def close(self) -> None:

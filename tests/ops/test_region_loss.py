@@ -8,7 +8,7 @@ from support.native import Emulated
 
 from yolort import Head, ops
 from yolort.ops import LossConfig, reference
-from yolort.ops.region_loss import run_kernel
+from yolort.ops.losses import run_kernel
 
 preset = LossConfig.preset
 V2, V3 = make_spec(REGION), make_spec()

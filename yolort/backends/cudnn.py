@@ -15,7 +15,6 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from yolort import _C
 from yolort.backends.cuda_graph.engine import BoundStep
@@ -27,8 +26,10 @@ from yolort.core.network.network import Network
 from yolort.core.plan import Plan, PlanInfo
 from yolort.graph.in_torch import windows
 from yolort.graph.in_torch.interpreter import TorchInterpreter
+from yolort.graph.in_torch.network import attended, pooled
 from yolort.graph.in_torch.operators import OPERATORS
 from yolort.graph.lowering import UnsupportedError, lower
+from yolort.graph.network_to_onnx import window_attributes
 from yolort.ops.device import KernelDevice, readable
 
 _IMAGE = View(0, 0, 3)  # of a buffer that is padded with zeros to `_C.INTERLEAVED_CHANNELS`
@@ -175,24 +176,16 @@ def _activations(operation: ops.Convolution | ops.Add | ops.Scale) -> tuple[ops.
     return operation.activation, operation.after if isinstance(operation, ops.Convolution) else ops.LINEAR
 
 
-def _onnx_window(window: ops.Window) -> dict[str, Any]:
-    steps = {"strides": [window.stride] * 2, "dilations": [window.dilation] * 2}
-    return steps | {"kernel_shape": list(window[:2]), "pads": window[4:]}
-
-
 def _compute(launch: _Launch, inputs: list[Tensor], search: bool) -> Tensor:
     """The result before any epilogue. One that only moves values is a view, whose grid may have more axes."""
     x = inputs[0]
     batch, channels, rows, columns = x.shape
     match operation := launch.operation:
         case ops.Convolution():
-            options = _onnx_window(operation.window) | {"group": operation.groups}
+            options = window_attributes(operation.window) | {"group": operation.groups}
             return _channels_last(windows.convolve(options, x, launch.weights, search=search))
-        case ops.Pool():
-            options = _onnx_window(operation.window) | {"count_include_pad": operation.counts_padding}
-            return (windows.average_pool if operation.average else windows.max_pool)(options, x)
-        case ops.GlobalPool():
-            return (torch.mean if operation.average else torch.amax)(x, (2, 3), keepdim=True)
+        case ops.Pool() | ops.GlobalPool():
+            return pooled(operation, x)
         case ops.Upsample(factor=factor):
             return x[:, :, :, None, :, None].expand(-1, -1, -1, factor, -1, factor)
         case ops.Multiply():
@@ -209,10 +202,7 @@ def _compute(launch: _Launch, inputs: list[Tensor], search: bool) -> Tensor:
                 moved if operation.order == "depth_to_space" else moved.reshape(batch, *operation.output_shape(shape))
             )
         case ops.Attention():
-            by_area = batch * operation.areas, rows * columns // operation.areas, operation.heads, -1
-            queries, keys, values = (one.permute(0, 2, 3, 1).reshape(by_area).transpose(1, 2) for one in inputs)
-            result = functional.scaled_dot_product_attention(queries, keys, values, scale=operation.scale)
-            return result.transpose(1, 2).reshape(batch, rows, columns, -1).permute(0, 3, 1, 2)
+            return attended(operation, inputs)
     return x
 
 

@@ -7,6 +7,8 @@ import typer
 
 from yolort.cli.common import (
     DeviceOption,
+    FamilyOption,
+    InputOption,
     JsonOption,
     NamesOption,
     ResizeOption,
@@ -33,22 +35,8 @@ def command(
     size: SizeOption = None,
     batch: Annotated[int, typer.Option(help="The most frames that run together.")] = 1,
     resize: ResizeOption = None,
-    family: Annotated[
-        str | None,
-        typer.Option(
-            help="For an ONNX file, whose preprocessing to use: ultralytics, yolov5, yolov6, yolov7, yolov9, yolox, "
-            "yolox-legacy or darknet.",
-            show_default="told from the file",
-        ),
-    ] = None,
-    input: Annotated[
-        str | None,
-        typer.Option(
-            help="For an ONNX file, its input's colour order and range, and any mean and deviation: bgr,0-255 or "
-            "rgb,0-1,mean=0.485:0.456:0.406,std=0.229:0.224:0.225.",
-            show_default="the family's",
-        ),
-    ] = None,
+    family: FamilyOption = None,
+    input: InputOption = None,
     max_det: Annotated[int, typer.Option(help="The ceiling on detections a frame, on a GPU.")] = 1000,
     calibration: Annotated[Path | None, typer.Option(help="For int8: a dataset or a folder of images.")] = None,
     budget: Annotated[float, typer.Option(help="For int8: the points of AP, and of AP50, that may be lost.")] = 1.0,

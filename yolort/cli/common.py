@@ -37,6 +37,22 @@ NoRectOption = Annotated[
     bool, typer.Option("--no-rect", help="Pad each frame to the plan's whole size, not only to its stride.")
 ]
 ResizeOption = Annotated[str | None, typer.Option(help="letterbox or stretch.", show_default="as it was trained")]
+FamilyOption = Annotated[
+    str | None,
+    typer.Option(
+        help="For an ONNX file, whose preprocessing to use: ultralytics, yolov5, yolov6, yolov7, yolov9, yolox, "
+        "yolox-legacy or darknet.",
+        show_default="told from the file",
+    ),
+]
+InputOption = Annotated[
+    str | None,
+    typer.Option(
+        help="For an ONNX file, its input's colour order and range, and any mean and deviation: bgr,0-255 or "
+        "rgb,0-1,mean=0.485:0.456:0.406,std=0.229:0.224:0.225.",
+        show_default="the family's",
+    ),
+]
 
 
 def refuse_overwrite(output: str | Path | None, *others: str | Path | None) -> None:

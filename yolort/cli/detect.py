@@ -95,7 +95,7 @@ def command(
         refuse_overwrite(report, *inputs)
     paths: dict[str, Any] = {"save": save, "labels": labels, "csv": csv_file, "json": json_file, "crops": crops}
     found = Outputs(**paths).sources(sources)  # a mistake shows before a model is built
-    region = settle({"roi": None if roi is None else cast(Any, roi.split(","))})
+    region: dict[str, Any] = {**settle({"roi": None if roi is None else cast(Any, roi.split(","))})}
 
     with contextlib.ExitStack() as stack:
         built = plan_for(plan, device, names=names)

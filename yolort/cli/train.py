@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from yolort.cli.common import DeviceOption, JsonOption, check_json_file, report
+from yolort.cli.common import DeviceOption, FamilyOption, InputOption, JsonOption, check_json_file, report
 from yolort.common.errors import YolortError
 
 _DETECTOR = "{best}: AP {ap:.3f}, AP50 {ap50:.3f} on the validation images."
@@ -25,11 +25,15 @@ def command(
     ],
     model: Annotated[
         str | None,
-        typer.Option(help="A built-in name, a .cfg, a checkpoint, or yolov3-BACKBONE.", show_default="pretrained"),
+        typer.Option(
+            help="An ONNX file, a built-in name, a .cfg, a checkpoint or yolov3-BACKBONE.", show_default="pretrained"
+        ),
     ] = None,
     weights: Annotated[
         Path | None, typer.Option(help="Darknet weights, a backbone file or a checkpoint to start from.")
     ] = None,
+    family: FamilyOption = None,
+    input: InputOption = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder.", show_default="a new one in runs/")] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data.", show_default="by its size")] = None,
     minutes: Annotated[float | None, typer.Option(help="Fit the whole run into this time instead.")] = None,
@@ -37,7 +41,7 @@ def command(
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or the latest.")] = False,
     batch: Annotated[int | None, typer.Option(help="Images a step, in each process.")] = None,
     lr: Annotated[float | None, typer.Option(help="The peak learning rate.")] = None,
-    loss: Annotated[str | None, typer.Option(help="default, yad2k, region, yolov3 or yolo.")] = None,
+    loss: Annotated[str | None, typer.Option(help="default, aligned, yad2k, region, yolov3 or yolo.")] = None,
     freeze: Annotated[float | None, typer.Option(help="Freeze the backbone for this share of the run.")] = None,
     precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16.", show_default="the fastest")] = None,
     seed: Annotated[int | None, typer.Option(help="For the weights, the order and the held-out images.")] = None,
@@ -72,7 +76,21 @@ def command(
     named |= {"precision": precision, "seed": seed, "class_ratio": class_ratio, "bits": bits}
     settings = dict(map(_setting, changes or [])) | {name: value for name, value in named.items() if value is not None}
     request = Request(
-        data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads
+        data,
+        model,
+        weights,
+        out,
+        size,
+        resume,
+        device,
+        workers,
+        settings,
+        tree,
+        tree_map,
+        class_images,
+        threads,
+        family=family,
+        input=input,
     )
     keep_freed_memory()
     run = run_training(request, started)

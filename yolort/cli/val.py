@@ -59,7 +59,7 @@ def command(
     from yolort.evaluation.evaluate import evaluate
     from yolort.evaluation.plots import plot_paths
 
-    inputs = [*models, *(f"{model}.json" for model in models), data]
+    inputs: list[str | Path | None] = [*models, *(f"{model}.json" for model in models), data]
     check_json_file(json_file, *inputs, curves, results, plots, *(plot_paths(plots) if plots else ()))
     for output in curves, results, plots:
         refuse_overwrite(output, *inputs)

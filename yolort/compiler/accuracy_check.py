@@ -40,7 +40,7 @@ class AccuracyCheck:
             matched = match_classes(spec.names, dataset.read(dataset.validation_split))
             samples, self._of_model, self.labelled = spread(matched.samples, _MOST_IMAGES), matched.of_model, True
             if spec.extra and not any(sample.has_shapes().any() for sample in samples):
-                raise NoLabelsError(data)
+                raise NoLabelsError(str(data))
         except (NoLabelsError, NoSharedClassError):
             self._of_model = np.arange(spec.classes)
             log.info(

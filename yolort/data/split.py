@@ -51,7 +51,7 @@ class Sample:
     def has_shapes(self) -> np.ndarray:
         """bool [N]: whether each object is labelled with more than its box."""
         if self.keypoints is not None:
-            return (self.keypoints[..., 2] > 0).any(1)
+            return np.count_nonzero(self.keypoints[..., 2] > 0, axis=1).astype(bool)
         return np.array([outline is not None for outline in self.outlines or [None] * len(self.xyxy)], bool)
 
 
@@ -283,7 +283,8 @@ class Collector:
         elif clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
             fault = "it lies outside the {}x{} image".format(*size)
         else:
-            if any(abs(a - b) > ROUNDING for a, b in zip(box, clipped, strict=True)):
+            keeps_outline = self.wants_outlines and label.outline is not None
+            if not keeps_outline and any(abs(a - b) > ROUNDING for a, b in zip(box, clipped, strict=True)):
                 self.note(label.where, "box clipped: it reaches outside the {}x{} image".format(*size))
             area = (clipped[2] - clipped[0]) * (clipped[3] - clipped[1])
             stated = label.area and 0 < label.area < math.inf and label.area * scale[0] * scale[1]

@@ -32,7 +32,7 @@ from yolort.images.bit_depth import DepthError, check_bits
 from yolort.metrics.average_precision import CONF, compare_shapes, scoring_iou, shape_precision
 from yolort.metrics.classes import Matched, match_classes
 from yolort.metrics.overlaps import Comparison
-from yolort.ops.loss_config import LossConfig, loss_config
+from yolort.ops.loss_config import AlignedLossConfig, LossConfig, loss_config
 
 T = TypeVar("T")
 
@@ -145,7 +145,7 @@ def _run(
     matched: Matched,
     serving: Options,
     scoring: Options,
-    config: LossConfig | None,
+    config: LossConfig | AlignedLossConfig | None,
     bits: int | None,
     keep_masks: bool,
 ) -> _Run:
@@ -238,7 +238,9 @@ def _readable(samples: Iterable[Sample], notes: list[Note], read: Callable[[Path
             yield sample, pixels
 
 
-def _image_loss(detector: Detector, sample: Sample, frame: Frame, config: LossConfig) -> dict[str, Any]:
+def _image_loss(
+    detector: Detector, sample: Sample, frame: Frame, config: LossConfig | AlignedLossConfig
+) -> dict[str, Any]:
     known = ~sample.crowd & (sample.class_id < detector.spec.classes)
     loss = detector.loss(frame, np.column_stack([sample.class_id, sample.xyxy])[known], config)
     terms = dict(zip(("box", "objectness", "class"), loss.terms[0].tolist(), strict=True))

@@ -1,7 +1,5 @@
 """Matching a dataset's classes to a model's, by name."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +7,8 @@ import numpy as np
 
 from yolort.common.console import log
 from yolort.common.errors import YolortError
+from yolort.common.names import plain_name
 from yolort.data.split import Sample, Split
-
-# Darknet's COCO list uses VOC's words. "pottedplant" and "diningtable" differ only by a space.
-_SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
 class NoSharedClassError(YolortError):
@@ -39,12 +35,6 @@ class Matched:
     def labelled_classes(self) -> list[int]:
         """The model's classes that the split has labels of. A class tree scores just these, at whatever depth."""
         return np.flatnonzero(np.isin(self.of_model, np.concatenate([one.class_id for one in self.samples]))).tolist()
-
-
-def plain_name(name: str) -> str:
-    """Equal for names that differ only in case, spacing or Darknet's spelling."""
-    word = re.sub(r"[\s_/-]", "", unicodedata.normalize("NFC", name).casefold())
-    return _SPELLINGS.get(word, word)
 
 
 def _numbered(names: Sequence[str]) -> bool:

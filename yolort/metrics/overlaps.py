@@ -75,7 +75,7 @@ def compare_masks(sample: Sample, found: Detections) -> Comparison:
     overlaps = np.zeros((len(found), len(truths)))
     rows = np.flatnonzero(np.isin(found.class_id, sample.class_id))
     if len(rows):
-        encoded = coco.frPyObjects([masks.rle(row, sample.size) for row in rows], height, width)
+        encoded = coco.frPyObjects([masks.rle(int(row), sample.size) for row in rows], height, width)
         overlaps[rows] = coco.iou(encoded, truths, sample.crowd.tolist())
     return Comparison(overlaps * (found.class_id[:, None] == sample.class_id), np.array(masks.areas()))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,18 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from yolort.common import limits
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, atomic, reading
+from yolort.core.network.storage import network_from_json
 from yolort.core.spec import Spec
 from yolort.models.darknet.cfg import parse_cfg, render_cfg
 from yolort.models.darknet.heads import with_spec
 from yolort.models.darknet.network import Darknet
 from yolort.models.model import Model
+from yolort.models.network_module import NetworkModule
 
-FORMAT = 1
+FORMAT = 2  # which adds imported networks. Other models are written as format 1, which older releases read
 
 
 def _digest(description: str, tensors: Mapping[str, Tensor]) -> str:
@@ -39,8 +43,9 @@ def save_checkpoint(
         architecture = {"kind": "darknet", "cfg": render_cfg(with_spec(model.network.sections, model.spec))}
     if architecture is None:
         raise YolortError(f"{path}: a checkpoint holds no code, so it cannot hold your own module. Build it directly.")
+    version = FORMAT if architecture["kind"] == "network" else 1
     description = json.dumps(
-        {"format": FORMAT, "spec": model.spec.to_json(), "architecture": architecture, "extra": extra}
+        {"format": version, "spec": model.spec.to_json(), "architecture": architecture, "extra": extra}
     )
     tensors = {
         f"{group}.{name}": tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -92,6 +97,13 @@ def read_checkpoint(path: StrPath) -> tuple[Model, dict[str, Tensor], Any]:
 def _network(architecture: dict[str, Any], spec: Spec) -> nn.Module:
     if architecture["kind"] == "darknet":
         return Darknet(parse_cfg(architecture["cfg"], "its cfg"))
+    if architecture["kind"] == "network":
+        described = architecture["network"]
+        floats = sum(
+            math.prod(one[name]) for one in described["operations"] for name in ("weights", "bias") if name in one
+        )
+        limits.check(4 * floats, limits.TENSOR_BYTES, "the size of its weights in bytes", "Check the file.")
+        return NetworkModule(network_from_json(described, bytes(4 * floats)), architecture["rates"])
     from yolort.models.pretrained import timm_network
 
     return timm_network(architecture, spec, pretrained=False)

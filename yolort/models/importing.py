@@ -70,4 +70,6 @@ def import_model(
         raise YolortError(f"{option} is for an ONNX file. Other models describe their own input, so leave it out.")
     ready = prepare(model, weights, names, size, resize)
     head_shapes = ready.head_shapes()  # a network that does not fit its spec is refused before it is exported
-    return ImportedModel(to_onnx(ready), ready.spec, head_shapes, torch_reference(ready))
+    architecture = ready.architecture or {}
+    stride = architecture["stride"] if architecture.get("pads_to_stride") and ready.spec.resize == "letterbox" else 0
+    return ImportedModel(to_onnx(ready), ready.spec, head_shapes, torch_reference(ready), stride)

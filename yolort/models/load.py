@@ -25,6 +25,7 @@ from yolort.models.darknet.network import Darknet, input_size
 from yolort.models.darknet.weights import WeightsFile
 from yolort.models.model import Model
 from yolort.models.names import Names, beside, checked_names, default_names, listed
+from yolort.models.network_module import NetworkModule
 from yolort.models.published import PUBLISHED, download, is_published
 
 _TIMM_NAME = re.compile(r"yolov[23]-[\w.]+")
@@ -41,8 +42,8 @@ def load_model(
     """A trained model, in eval mode.
 
     Args:
-        model: a built-in name, a Darknet .cfg, a checkpoint or a run's folder. It may be left out where `weights`
-            is a checkpoint, has its cfg beside it, or is a published file.
+        model: a built-in name, a Darknet .cfg, an ONNX detector, a checkpoint or a run's folder. It may be left out
+            where `weights` is a checkpoint, has its cfg beside it, or is a published file.
         weights: Darknet weights. Without them a cfg takes the file of its own name beside it, and a built-in name
             downloads the published file.
         names: class names, or a file of them. Without them a cfg takes a .names file beside it with the right count.
@@ -50,6 +51,10 @@ def load_model(
         resize: "letterbox" or "stretch", if not the model's own.
     """
     source = _resolve(model, weights)
+    if _is_onnx(source):
+        from yolort.models.fine_tuning import model_from_onnx
+
+        return model_from_onnx(Path(source), names).with_input(size, resize).eval()
     checkpoint = next(
         (p for p in (weights and Path(weights), source) if isinstance(p, Path) and is_checkpoint(p)), None
     )
@@ -74,6 +79,8 @@ def is_classifier(model: StrPath | None, weights: StrPath | None) -> bool:
     source = _resolve(model, weights)
     if isinstance(source, str):
         return source in builtin.CLASSIFIERS
+    if _is_onnx(source):
+        return False
     if is_checkpoint(source):
         return not read_checkpoint(source)[0].spec.heads
     return any(section.kind == "softmax" for section in _sections(source))
@@ -98,7 +105,13 @@ def training_fingerprints(model: Model | StrPath | None, weights: StrPath | None
 
 
 def start_model(
-    model: StrPath | None, weights: StrPath | None, names: Sequence[str], size: Size | None, tree: Tree | None = None
+    model: StrPath | None,
+    weights: StrPath | None,
+    names: Sequence[str],
+    size: Size | None,
+    tree: Tree | None = None,
+    family: str | None = None,
+    input: str | None = None,
 ) -> Model:
     """A model to train on these classes, with whatever of `weights` fits it and the rest at random.
 
@@ -106,11 +119,27 @@ def start_model(
         model: as for `load_model`, or a timm backbone as in "yolov3-resnet18". A cfg's `filters` are derived.
         weights: whole Darknet weights of any class count, a backbone file, a classifier's weights, or a checkpoint.
         tree: the hierarchy of `names`.
+        family: for an ONNX file, as `build` takes it. Likewise `input`.
     """
     source = _resolve(model, weights)
     trained = None
-    if isinstance(source, Path) and is_checkpoint(source):
+    if _is_onnx(source):
+        from yolort.models.fine_tuning import model_from_onnx
+
+        trained = model_from_onnx(Path(source), None, family, input)
+    elif family or input:
+        raise YolortError(f"{source}: describes its own input. --family and --input are for an ONNX file.")
+    elif isinstance(source, Path) and is_checkpoint(source):
         trained = read_checkpoint(source)[0]
+    if trained and isinstance(trained.network, NetworkModule):
+        from yolort.models.fine_tuning import with_classes
+
+        if tree or (weights and not Path(source).samefile(weights)):
+            raise YolortError(
+                f"{source}: is fine-tuned from its own weights, and with no class tree. Leave those options out."
+            )
+        return with_classes(trained, names).with_input(size).train()
+    if trained:
         started = _like(trained, tuple(names))
     elif isinstance(source, str) and source not in builtin.BUILTIN:
         from yolort.models.pretrained import timm_model
@@ -141,6 +170,8 @@ def _resolve(model: StrPath | None, weights: StrPath | None) -> str | Path:
     """A name, or a file."""
     for given in filter(None, (model, weights)):
         _refuse_other_formats(Path(given))
+    if weights and (_is_onnx(model) or _is_onnx(weights)):
+        raise YolortError("an ONNX file has its own network and weights. Pass it as --model, and leave out --weights.")
     if model is None:
         if weights is None:
             raise YolortError("no model was named. Pass a built-in name, a .cfg file or a checkpoint.")
@@ -161,6 +192,10 @@ def _resolve(model: StrPath | None, weights: StrPath | None) -> str | Path:
     raise YolortError(f"{model}: is neither a file nor a built-in model. These are: {', '.join(builtin.BUILTIN)}.")
 
 
+def _is_onnx(source: StrPath | None) -> bool:
+    return source is not None and Path(source).suffix.lower() == ".onnx"
+
+
 def _refuse_other_formats(path: Path) -> None:
     if path.suffix.lower() in (".pt", ".pth"):
         name = shlex.quote(str(path))
@@ -168,11 +203,6 @@ def _refuse_other_formats(path: Path) -> None:
             f"{path}: yolort does not load {path.suffix} files, since unpickling one can run any code. Export it to "
             f"ONNX with the project that trained it, and pass that file: `yolo export model={name} format=onnx` for "
             f"ultralytics, or `python export.py --weights {name} --include onnx` for YOLOv5."
-        )
-    if path.suffix.lower() == ".onnx":
-        raise YolortError(
-            f"{path}: an ONNX file can be built into a plan, but not trained, exported or loaded as a torch model. "
-            f"Run: yolort build engine.plan --model {shlex.quote(str(path))}"
         )
 
 

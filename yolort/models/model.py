@@ -15,7 +15,7 @@ _STRIDES = 32, 64, 128  # of the coarsest head: nearly always the first
 
 
 class Model(nn.Module):
-    """Takes RGB in [0, 1], [batch, 3, height, width], and returns the raw heads that its spec describes.
+    """Takes [batch, 3, height, width] and returns raw heads, both as its spec describes: by default RGB in [0, 1].
 
     Args:
         network: any module that returns one tensor for each head of `spec`.
@@ -55,8 +55,10 @@ class Model(nn.Module):
                 self.network.shapes(size)
             except YolortError as error:
                 return error
-        elif self.architecture and (size[0] % 32 or size[1] % 32):
-            return YolortError("a timm backbone needs sides divisible by 32.")
+        elif self.architecture:
+            stride = self.architecture.get("stride", 32)
+            if size[0] % stride or size[1] % stride:
+                return YolortError(f"this network needs sides divisible by {stride}.")
         return None
 
     def head_shapes(self) -> list[tuple[int, int, int]]:

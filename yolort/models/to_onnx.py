@@ -10,17 +10,24 @@ import onnx
 import torch
 
 from yolort.common.errors import YolortError
+from yolort.graph.network_to_onnx import network_to_onnx
 from yolort.graph.passes import canonicalise
 from yolort.graph.writer import INPUT, OPSET, head_name, write_model
 from yolort.models.darknet.network import Darknet
 from yolort.models.darknet.to_onnx import darknet_to_onnx
 from yolort.models.model import Model
+from yolort.models.network_module import NetworkModule
 
 
 def to_onnx(model: Model) -> onnx.ModelProto:
     """Canonical, from "images" to "head0", "head1" and so on. The model must be on the CPU and in eval mode."""
     width, height = model.spec.size
-    exported = darknet_to_onnx(model.network, (width, height)) if isinstance(model.network, Darknet) else _export(model)
+    if isinstance(model.network, Darknet):
+        exported = darknet_to_onnx(model.network, (width, height))
+    elif isinstance(model.network, NetworkModule):
+        exported = network_to_onnx(model.network.to_network(), (width, height))
+    else:
+        exported = _export(model)
     return write_model(canonicalise(exported, ["batch", 3, height, width]).graph, (width, height), model.head_shapes())
 
 

@@ -1,4 +1,4 @@
-"""The loss's parameters, and the five presets."""
+"""The two losses' parameters, and the presets."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args, get_type_hints
@@ -63,6 +63,28 @@ class LossConfig:
         return [1.0 * values[name] for name in _PARAMETERS]
 
 
+@dataclass(frozen=True)
+class AlignedLossConfig:
+    """The task-aligned loss, with the gains that YOLOv8 and later are trained with."""
+
+    box_weight: float = 7.5  # of 1 - CIoU
+    class_weight: float = 0.5  # also of any objectness
+    distance_weight: float = 1.5  # of the distribution's cross-entropy, or with one bin of L1
+    candidates: int = 10  # the boxes that each truth claims
+    one_to_one: bool = False  # of the boxes that a truth wins, only the best is a positive
+    reduction: Literal["mean", "sum"] = "sum"
+
+    def __post_init__(self) -> None:
+        if self.reduction not in ("mean", "sum") or not 1 <= self.candidates <= 1000:
+            raise YolortError(f"{self} is not usable. Give 1 to 1,000 candidates, and the reduction 'mean' or 'sum'.")
+
+    def packed(self) -> list[float]:
+        """In the order of `_C.ALIGNED_LOSS_PARAMS`."""
+        return [1.0 * getattr(self, name) for name in _ALIGNED_PARAMETERS]
+
+
+_ALIGNED_PARAMETERS = _C.ALIGNED_LOSS_PARAMS.names or ()
+_ONE_TO_ONE: dict[str, Any] = {"candidates": 7, "one_to_one": True}
 _PARAMETERS = _C.LOSS_PARAMS.names or ()
 _CHOICES = {name: get_args(hint) for name, hint in get_type_hints(LossConfig).items() if get_args(hint)}
 _DEFAULTS = asdict(LossConfig())
@@ -83,13 +105,25 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def loss_config(name: str, spec: Spec, **options: Any) -> LossConfig:
-    """A preset for one model, with `options` in place of its fields. "default" takes the neighbours where it can."""
+def loss_config(name: str, spec: Spec, **options: Any) -> LossConfig | AlignedLossConfig:
+    """A preset for one model, with `options` in place of its fields.
+
+    "aligned" is the task-aligned loss, and is one to one for an end-to-end model. "default" is that too, except for
+    Darknet's heads: there it is a region loss, which takes the neighbours where it can.
+    """
+    is_aligned = name == "aligned" or (name == "default" and not has_darknet_heads(spec))
+    defaults = asdict(AlignedLossConfig()) if is_aligned else _DEFAULTS
     for key, value in options.items():
-        if key not in _DEFAULTS:
-            raise YolortError(f"the loss has no setting {key!r}. Choose from: {', '.join(_DEFAULTS)}.")
-        if isinstance(value, str) != isinstance(_DEFAULTS[key], str) or not isinstance(value, str | int | float):
-            raise YolortError(f"the loss's {key} is {value!r}. Use a value like {_DEFAULTS[key]!r}.")
+        if key not in defaults:
+            raise YolortError(f"the loss has no setting {key!r}. Choose from: {', '.join(defaults)}.")
+        if isinstance(value, str) != isinstance(defaults[key], str) or not isinstance(value, str | int | float):
+            raise YolortError(f"the loss's {key} is {value!r}. Use a value like {defaults[key]!r}.")
+    if is_aligned:
+        return AlignedLossConfig(**({} if spec.postprocessing.nms else _ONE_TO_ONE) | options)
     if name == "default":
         options = {"neighbours": all(head.scale_xy >= 2 for head in spec.heads)} | options
     return LossConfig.preset(name, **options)
+
+
+def has_darknet_heads(spec: Spec) -> bool:
+    return all(head.kind in ("yolo", "region") for head in spec.heads)

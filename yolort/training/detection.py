@@ -1,7 +1,7 @@
 """The task of finding boxes: batches, loss and validation."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +10,16 @@ from torch import Tensor, nn
 
 from yolort import ops
 from yolort.core.detections import Detections
-from yolort.core.options import ClassKey, to_settings
+from yolort.core.options import ClassKey, Options, to_settings
+from yolort.core.spec import Spec
 from yolort.data.augment import LabelledImage
 from yolort.data.split import Sample
 from yolort.drawing.sheets import SHEET_IMAGES
 from yolort.evaluation.in_torch import outputs
 from yolort.metrics.average_precision import CONF, IOU, average_precision
 from yolort.models.model import Model
-from yolort.ops.loss_config import loss_config
+from yolort.ops.loss_config import AlignedLossConfig, loss_config
+from yolort.ops.losses import either_loss
 from yolort.training.loader import BatchIndices
 from yolort.training.recipe import DetectionRecipe
 from yolort.training.start import STRIDE, head_strides
@@ -26,6 +28,7 @@ from yolort.training.training_data import TrainingData
 
 SCALES = 320 / 416, 608 / 416  # Darknet's range of sizes
 STEPS_AT_A_SIZE = 10
+CLEARLY_BETTER = 0.01  # AP that an NMS must gain for an end-to-end model to be given one
 LEAST_AP50 = 0.05  # boxes placed at random can reach a few hundredths
 
 
@@ -37,13 +40,32 @@ def training_sizes(size: tuple[int, int], stride: int = STRIDE) -> list[tuple[in
     return [(width, height) for width, height in sides]
 
 
+def _as_input(pixels: Tensor, spec: Spec) -> Tensor:
+    """uint8 RGB, [batch, height, width, 3], in the colour order and range that the network takes."""
+    fields = spec.preprocessing.fields(spec.resize)
+    levels = (pixels.flip(3) if fields.bgr else pixels) / 255
+    if (fields.gain, fields.bias) != ((1, 1, 1), (0, 0, 0)):
+        levels = levels * levels.new_tensor(fields.gain) + levels.new_tensor(fields.bias)
+    return levels.permute(0, 3, 1, 2)
+
+
+def _with_nms(spec: Spec, nms: bool) -> Spec:
+    return replace(spec, postprocessing=replace(spec.postprocessing, nms=nms, multi_label=not nms))
+
+
 class Detection(Task):
     losses = "loss", "box", "objectness", "class", "moved", "lost"
     scores = "ap", "ap50"
 
     def __init__(self, model: Model, training_data: TrainingData, recipe: DetectionRecipe) -> None:
         spec, stride = model.spec, max(STRIDE, *head_strides(model))
-        self.recipe, self.config = recipe, loss_config(recipe.loss, spec, **recipe.loss_options)
+        self.recipe = recipe
+        self._end_to_end = bool((model.architecture or {}).get("end_to_end"))
+        # A resumed run's spec may have an NMS by now.
+        as_trained = _with_nms(spec, False) if self._end_to_end else spec
+        self.config = loss_config(recipe.loss, as_trained, **recipe.loss_options)
+        if isinstance(self.config, AlignedLossConfig) and "reduction" not in recipe.loss_options:
+            self.config = replace(self.config, reduction="mean")
         self.sizes = training_sizes(spec.size, stride) if recipe.multi_scale else [spec.size]
         super().__init__(model, training_data, self.sizes[-1], recipe.bits)
 
@@ -81,32 +103,36 @@ class Detection(Task):
     def loss(self, network: nn.Module, batch: tuple[Tensor, ...], seen: int) -> Tensor:
         pixels, truths = batch
         spec = replace(self.spec, size=(pixels.shape[2], pixels.shape[1]))
-        loss = ops.region_loss(network(pixels.permute(0, 3, 1, 2) / 255), truths, spec, self.config, seen)
+        loss = either_loss(network(_as_input(pixels, spec)), truths, spec, self.config, seen)
         boxes = (truths[..., 0] >= 0).sum().clamp(min=1)
         shares = torch.stack([loss.moved.sum(), loss.lost.sum() + loss.invalid.sum()]) / boxes
         return torch.cat([loss.total[None], loss.terms.mean(0), shares])
 
     def _detect(
-        self, model: Model, images: int, settings: ops.Settings
-    ) -> Iterator[tuple[Sample, np.ndarray, Detections]]:
-        """Through the kernels that serve a plan."""
+        self, model: Model, images: int, variants: Sequence[ops.Settings]
+    ) -> Iterator[tuple[Sample, np.ndarray, list[Detections]]]:
+        """Each image's result with each of these settings, through the kernels that serve a plan."""
         for chunk, heads, geometry in outputs(model, self.validation(images), self.recipe.batch):
-            *columns, counts = (
-                part.cpu().numpy() for part in ops.nms(ops.decode(heads, self.spec, settings), geometry)
-            )
-            for (sample, rgb), *row, count in zip(chunk, *columns, counts, strict=True):
-                xyxy, confidence, class_id = (column[:count] for column in row)
-                yield sample, rgb, Detections(xyxy, confidence, class_id)
+            results = [ops.nms(ops.decode(heads, self.spec, settings), geometry) for settings in variants]
+            on_host = [ops.Boxes(*(part.cpu().numpy() for part in boxes)) for boxes in results]
+            for image, (sample, rgb) in enumerate(chunk):
+                yield sample, rgb, [boxes.detections(image, self.spec, sample.size) for boxes in on_host]
 
     def validate(self, model: Model, images: int) -> dict[str, float]:
+        """An end-to-end model is scored with an NMS too, and its spec then says whether to use one."""
         subset: list[ClassKey] | None = [*self.matched.labelled_classes()] if self.spec.tree else None
-        settings = to_settings({"conf": CONF, "iou": IOU, "subset": subset}, self.spec)
+        options: Options = {"conf": CONF, "subset": subset, "multi_label": True}
+        ious = [1.0, IOU] if self._end_to_end else [IOU]
+        variants = [to_settings(options | {"iou": iou}, self.spec) for iou in ious]
         samples, found = [], []
-        for sample, _, one in self._detect(model, images, settings):
+        for sample, _, results in self._detect(model, images, variants):
             samples.append(sample)
-            found.append(replace(one, class_id=self.matched.of_model[one.class_id]))
-        scores = average_precision(samples, found)
-        return {name: scores[name] for name in self.scores}
+            found.append([replace(one, class_id=self.matched.of_model[one.class_id]) for one in results])
+        scores = [average_precision(samples, [one[at] for one in found]) for at in range(len(variants))]
+        needs_nms = scores[-1]["ap"] > scores[0]["ap"] + CLEARLY_BETTER
+        if self._end_to_end:
+            model.spec = _with_nms(model.spec, needs_nms)
+        return {name: scores[needs_nms][name] for name in self.scores}
 
     def has_learned(self, scores: Mapping[str, float]) -> bool:
         return scores["ap50"] >= LEAST_AP50
@@ -118,4 +144,4 @@ class Detection(Task):
         ]
 
     def predicted(self, model: Model) -> list[tuple[np.ndarray, Detections]]:
-        return [(rgb, found) for _, rgb, found in self._detect(model, SHEET_IMAGES, ops.Settings())]
+        return [(rgb, found) for _, rgb, (found,) in self._detect(model, SHEET_IMAGES, [to_settings({}, model.spec)])]

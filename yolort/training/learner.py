@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from yolort.common.errors import YolortError
 from yolort.models.model import Model
+from yolort.models.network_module import NetworkModule
 from yolort.training.recipe import Recipe
 from yolort.training.schedule import rate_factor
 from yolort.training.world import World
@@ -17,6 +19,10 @@ from yolort.training.world import World
 LONGEST_AVERAGE = 5000  # steps
 GRADIENT_CLIP = 10.0
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class DivergedError(YolortError):
+    """The loop adds the remedy."""
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
@@ -56,15 +62,20 @@ class Learner:
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         network: Any = model.network
         self._backbone = set(network.backbone_parameters())
+        shares = network.rate_shares() if isinstance(network, NetworkModule) else {}
+        by_kind: dict[tuple[bool, bool, float], list[nn.Parameter]] = defaultdict(list)
+        for parameter in model.parameters():
+            by_kind[parameter in self._backbone, parameter.ndim > 1, shares.get(parameter, 1)].append(parameter)
+        backbone_share = 1 if recipe.backbone_lr is None else recipe.backbone_lr
         groups = [
             {
-                "params": [p for p in model.parameters() if (p in self._backbone, p.ndim > 1) == (backbone, kernel)],
-                "peak": recipe.lr * (recipe.backbone_lr if backbone and recipe.backbone_lr is not None else 1),
+                "params": parameters,
+                "peak": recipe.lr * share * (backbone_share if backbone else 1),
                 "weight_decay": recipe.weight_decay * kernel,
             }
-            for backbone in (False, True)
-            for kernel in (False, True)
+            for (backbone, kernel, share), parameters in by_kind.items()
         ]
+        self.rate = 0.0  # of the last step, before any layer's own share
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=self.precision == "fp16")
         self._frozen: bool | None = None
@@ -72,15 +83,13 @@ class Learner:
         pairs = zip(self.average.state_dict().values(), model.state_dict().values(), strict=True)
         self._averaged, self._live = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
 
-    @property
-    def rate(self) -> float:
-        return float(self._optimiser.param_groups[0]["lr"])
-
     def step(self, loss: Callable[[nn.Module], Tensor], step: int, progress: float) -> Tensor:
         """One update. `loss` gives a scalar to minimise, and its terms: [1 + terms]."""
         self._freeze(progress < self.recipe.freeze)
+        factor = rate_factor(step, progress, self.recipe.warm_up)
+        self.rate = self.recipe.lr * factor
         for group in self._optimiser.param_groups:
-            group["lr"] = group["peak"] * rate_factor(step, progress, self.recipe.warm_up)
+            group["lr"] = group["peak"] * factor
         with torch.autocast(self.world.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32"):
             values = loss(self._network)
         self._scaler.scale(values[0]).backward()
@@ -88,7 +97,7 @@ class Learner:
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), GRADIENT_CLIP, foreach=True)
         # In fp16 a gradient may overflow while the scaler looks for its range, and the scaler skips that step.
         if not (values[0] if self._scaler.is_enabled() else values[0] + norm).isfinite():
-            raise YolortError(f"training diverged at step {step:,}. Start again with a lower --lr or --precision fp32.")
+            raise DivergedError(f"training diverged at step {step:,}")
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()

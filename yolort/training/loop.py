@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from yolort.common.console import log, progress
+from yolort.common.errors import YolortError
 from yolort.common.runs import BEST, LAST
 from yolort.models.checkpoint import read_checkpoint, save_checkpoint
-from yolort.training.learner import Learner
+from yolort.training.learner import DivergedError, Learner
 from yolort.training.loader import Loader
 from yolort.training.metrics import Metrics
 from yolort.training.recipe import Recipe
@@ -24,6 +25,7 @@ SAVE_EVERY = 60.0  # seconds of work that a kill can undo
 VALIDATIONS = 20  # in a run of so many epochs
 VALIDATION_SHARE = 0.03  # of a time budget, besides the last validation
 LAST_VALIDATION_SHARE = 0.1
+DIVERGED = 1000  # times the loss of a run's first step
 
 
 class Loop:
@@ -72,7 +74,14 @@ class Loop:
         seen = at.step * self.recipe.batch * self.world.size
         loss = functools.partial(self.task.loss, batch=loader.take(at.step, at.progress), seen=seen)
         self.world.seed(hash((self.recipe.seed, at.step, self.world.rank)))  # for dropout, also after resuming
-        self._losses.append(self.learner.step(loss, at.step, at.progress))
+        try:
+            self._losses.append(self.learner.step(loss, at.step, at.progress))
+            self._check_loss(float(self._losses[-1][0]))
+        except DivergedError as error:
+            kept = self.folder / (BEST if at.best else LAST)
+            raise YolortError(
+                f"{error}. The last good checkpoint is {kept}. Start again with a lower --lr or --precision fp32."
+            ) from None
         at.step += 1
         spent = self.clock() - began
         self._step_seconds = min(spent, 0.9 * self._step_seconds + 0.1 * spent) if self._step_seconds else spent
@@ -80,6 +89,12 @@ class Loop:
             at.progress = at.step / (self.recipe.epochs * loader.steps_per_epoch)
         else:
             at.progress = self.world.share(advance(at.progress, spent, self._budget - self._reserve() - self.clock()))
+
+    def _check_loss(self, loss: float) -> None:
+        """Both losses are finite for any finite input, so a network with no batch norm can blow up and give no NaN."""
+        usual = self.record.setdefault("usual_loss", max(loss, 1.0))
+        if self.world.share(loss / usual) > DIVERGED:
+            raise DivergedError(f"training diverged at step {self.position.step:,}, where the loss is {loss:.3g}")
 
     @property
     def _budget(self) -> float:

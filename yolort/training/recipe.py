@@ -37,7 +37,7 @@ class Recipe:
         _within(self, 1, 10**7, "epochs")
         _within(self, 0.001, 10**7, "minutes")
         _within(self, 0, limits.BATCH, "batch")
-        _within(self, 1e-9, 1, "lr")
+        _within(self, 0, 1, "lr")
         _within(self, 0, 1, "backbone_lr", "weight_decay", "warm_up", "freeze", "ema")
         _within(self, 0, 32, "frozen_stride")
         _within(self, 0, 2**32, "seed")
@@ -77,7 +77,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class DetectionRecipe(Recipe):
-    loss: str = "default"  # or one of the faithful presets
+    loss: str = "default"  # "aligned", or one of the region loss's faithful presets
     loss_options: dict[str, Any] = field(default_factory=dict)
     anchors: str = "auto"  # "fit", "keep", or fit where that helps
     multi_scale: bool = True
@@ -87,7 +87,7 @@ class DetectionRecipe(Recipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _among(self, "loss", "default", "yad2k", "region", "yolov3", "yolo")
+        _among(self, "loss", "default", "aligned", "yad2k", "region", "yolov3", "yolo")
         _among(self, "anchors", "auto", "fit", "keep")
         _among(self, "multi_scale", True, False)
         _within(self, 0, 1, "calm")

@@ -1,6 +1,7 @@
 """What is settled before the first step: the model, its size and anchors, and the defaults that depend on the data."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from yolort.data.anchors import box_sizes, fit_anchors, mean_iou
 from yolort.data.split import Split
 from yolort.models.load import start_model
 from yolort.models.model import Model
+from yolort.models.network_module import NetworkModule
 from yolort.training.recipe import ClassifierRecipe, DetectionRecipe, Recipe
 from yolort.training.training_data import TrainingData
 
@@ -22,6 +24,9 @@ DEFAULT_BACKBONE = "mobilenetv4_conv_small"
 BATCHES, CLASSIFIER_BATCHES = {"cpu": 4, "cuda": 16}, {"cpu": 16, "cuda": 64}
 IMAGES_TO_SEE, EPOCHS = 25_000, (30, 300)  # the length of a run that is given none
 PRETRAINED_STEM, PRETRAINED_RATE = 4, 0.25
+# For an imported network, whose layers already take their own shares of the rate.
+FINE_TUNING: dict[str, Any] = {"backbone_lr": 1.0, "multi_scale": False}
+FINE_TUNING_BATCHES = {"cpu": 8, "cuda": 16}
 STRIDE = 32
 SIDES = {"cpu": 288, "cuda": 416}  # of a square with the input's area
 LARGEST_SIDE = 608
@@ -39,23 +44,34 @@ def start(
     training_data: TrainingData,
     recipe: AnyRecipe,
     device: torch.device,
+    set_by_user: Collection[str] = (),
+    **onnx_options: str | None,
 ) -> tuple[Model, AnyRecipe, str]:
     """The model to train, the recipe with nothing left open, and what to call the model."""
     train, classifies = training_data.train, isinstance(recipe, ClassifierRecipe)
     if name is None and weights is None:
         name = f"{'yolov2' if training_data.tree else 'yolov3'}-{DEFAULT_BACKBONE}"
     has_own_size = classifies or name is None or Path(name).exists()
-    size = size or (None if has_own_size else input_size(train, device))
-    model = start_model(name, weights, train.names, size, training_data.tree)
+    wanted = size or (None if has_own_size else input_size(train, device))
+    model = start_model(name, weights, train.names, wanted, training_data.tree, **onnx_options)
     network: Any = model.network
-    pretrained = any(
+    is_imported = isinstance(network, NetworkModule)
+    if is_imported:
+        defaults = FINE_TUNING | {"batch": FINE_TUNING_BATCHES[device.type]}
+        unset: dict[str, Any] = {key: value for key, value in defaults.items() if key not in set_by_user}
+        recipe = replace(recipe, **unset)
+        if not size and model.architecture and Path(name or "").suffix.lower() == ".onnx":
+            model = _at_fitting_size(model, input_size(train, device, model.architecture["stride"]))
+    pretrained = is_imported or any(
         getattr(module, "running_mean", None) is not None and module.running_mean.any() for module in network.modules()
     )
     if isinstance(recipe, DetectionRecipe):
         if not pretrained and weights is None:
             log.info("Starting from random weights. With few images, --weights or a pretrained model does far better.")
-        new_heads = not any(head.bias is not None and head.bias.any() for head in network.head_convolutions())
-        if recipe.anchors != "keep":
+        new_heads = not is_imported and not any(
+            head.bias is not None and head.bias.any() for head in network.head_convolutions()
+        )
+        if recipe.anchors != "keep" and model.spec.heads[0].layout.anchors != "none":
             refit_anchors(model, train, new_heads, recipe.anchors == "fit", recipe.seed)
         if new_heads:
             set_head_biases(model)
@@ -69,13 +85,22 @@ def start(
     return model, replace(recipe, batch=batch), str(name or weights)
 
 
-def input_size(train: Split, device: torch.device) -> tuple[int, int]:
+def _at_fitting_size(model: Model, size: tuple[int, int]) -> Model:
+    own = model.spec.size
+    if size != own:
+        log.info(
+            "The size is {}x{}, by the data and the device. --size {}x{} keeps the file's own.".format(*size, *own)
+        )
+    return model.with_input(size)
+
+
+def input_size(train: Split, device: torch.device, stride: int = STRIDE) -> tuple[int, int]:
     """In the shape of the typical image, and no larger than it."""
     frames = np.array([sample.size for sample in train.samples], float)
     aspect = np.clip(np.median(frames[:, 0] / frames[:, 1]), 1 / 3, 3)
     small = np.quantile(np.sqrt(box_sizes(train.samples, (1, 1), "stretch").prod(1)), 0.1)
     side = min(max(SIDES[device.type], SMALL_OBJECT / small), LARGEST_SIDE, np.median(np.sqrt(frames.prod(1))))
-    width, height = (max(2, round(side * aspect**power / STRIDE)) * STRIDE for power in (0.5, -0.5))
+    width, height = (max(2, round(side * aspect**power / stride)) * stride for power in (0.5, -0.5))
     return width, height
 
 

@@ -36,6 +36,11 @@ from yolort.training.threads import core_share, limited_threads
 from yolort.training.training_data import TrainingData, gather, on_tree
 from yolort.training.world import World, joined
 
+_ABOUT_NMS = {
+    False: "The model stays end to end, since an NMS scores no clearly better.",
+    True: "The model was end to end, but an NMS scores clearly better, so its plans have one.",
+}
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -71,6 +76,8 @@ class Request:
     class_images: StrPath | None = None
     threads: int | None = None
     remember: bool = True  # whether a bare `yolort build` may take this run
+    family: str | None = None
+    input: str | None = None
 
 
 def train(
@@ -87,13 +94,16 @@ def train(
     tree: StrPath | None = None,
     tree_map: StrPath | None = None,
     class_images: StrPath | None = None,
+    family: str | None = None,
+    input: str | None = None,
     **settings: Any,
 ) -> Trained:
     """Train a detector, or a classifier where `model` is one, as `yolort train` does.
 
     Args:
         data: a dataset's folder or file. For a classifier, a folder with a folder for each class.
-        model: a built-in name, a .cfg, a checkpoint or a name like "yolov3-resnet18". By default a pretrained one.
+        model: an ONNX detector, a built-in name, a .cfg, a checkpoint or a name like "yolov3-resnet18". By default a
+            pretrained one.
         weights: Darknet weights, a backbone file or a checkpoint to start from.
         out: the run's folder. By default a new one under runs/.
         resume: continue the run in `out`, or the latest under runs/, with its own settings.
@@ -102,10 +112,25 @@ def train(
         tree: a class hierarchy, as an indented outline or in Darknet's form.
         tree_map: for each class of `data`, a line with its number or name in the tree. By default names are matched.
         class_images: a folder with a folder for each class, whose images train the tree's classes without boxes.
+        family: for an ONNX file, as `build` takes it. Likewise `input`.
         settings: `epochs` or `minutes`, `bits`, and anything else that `Recipe.from_settings` takes.
     """
     request = Request(
-        data, model, weights, out, size, resume, device, workers, settings, tree, tree_map, class_images, threads
+        data,
+        model,
+        weights,
+        out,
+        size,
+        resume,
+        device,
+        workers,
+        settings,
+        tree,
+        tree_map,
+        class_images,
+        threads,
+        family=family,
+        input=input,
     )
     return run_training(request, time.monotonic())
 
@@ -133,7 +158,15 @@ def run_training(request: Request, started: float) -> Trained:
             training_data = _training_data(request, recipe)
             world.seed(recipe.seed)
             model, recipe, name = start(
-                request.model, request.weights, request.size, training_data, recipe, world.device
+                request.model,
+                request.weights,
+                request.size,
+                training_data,
+                recipe,
+                world.device,
+                request.settings,
+                family=request.family,
+                input=request.input,
             )
             if isinstance(model.network, Darknet):
                 amounts = limited_by_cfg(recipe.augmentation, model.network.sections[0], request.settings, name)
@@ -181,6 +214,8 @@ def run_training(request: Request, started: float) -> Trained:
             ) from error
         _write_dataset_report(folder, training_data, task, options)
         assert position.best
+        if (model.architecture or {}).get("end_to_end"):
+            log.info(_ABOUT_NMS[read_checkpoint(folder / BEST)[0].spec.postprocessing.nms])
         if not (learned := task.has_learned(position.best)):
             log.warning(
                 f"{folder}: the model learned next to nothing in {position.step:,} steps."
@@ -191,14 +226,17 @@ def run_training(request: Request, started: float) -> Trained:
 
 def _options(request: Request) -> dict[str, Any]:
     """What a run needs to start again, if it is killed before its first checkpoint."""
-    paths = {name: os.fspath(path) for name in ("model", "weights") if (path := getattr(request, name))}
+    paths = {
+        name: os.fspath(path) for name in ("model", "weights", "family", "input") if (path := getattr(request, name))
+    }
     return paths | {"size": request.size and parse_size(request.size), "settings": dict(request.settings)}
 
 
 def _started_again(request: Request, folder: Path) -> Request:
     log.info(f"{folder}: has no checkpoint yet, so the run starts again.")
     first = runs.first_options(folder) or {}
-    options: dict[str, Any] = {name: getattr(request, name) or first.get(name) for name in ("model", "weights", "size")}
+    names = "model", "weights", "size", "family", "input"
+    options: dict[str, Any] = {name: getattr(request, name) or first.get(name) for name in names}
     return replace(
         request, resume=False, out=folder, settings=first.get("settings", {}) | dict(request.settings), **options
     )

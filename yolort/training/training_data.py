@@ -11,11 +11,11 @@ import numpy as np
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, read_lines, read_names
+from yolort.common.names import plain_name
 from yolort.core.tree import Tree, read_tree
 from yolort.data.dataset import open_class_folders, open_dataset
 from yolort.data.report import log_dataset, log_split
 from yolort.data.split import Note, Split
-from yolort.metrics.classes import plain_name
 
 _FULL_LIST = "see dataset.json in the run's folder."
 

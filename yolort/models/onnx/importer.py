@@ -144,7 +144,8 @@ class _Import:
         names = checked_names(self.names, spec.classes) or spec.names
         spec = replace(spec, size=self.wanted_size, names=names, resize=resize or spec.resize)
         self.assumed.append("the input and the decode that yolort's export recorded in the file")
-        return self._with_heads(extraction, spec, pads_to_stride=False)
+        pads_to_stride = self.metadata.is_ultralytics and spec.preprocessing.placement == "centre"
+        return self._with_heads(extraction, spec, pads_to_stride)
 
     def _recognise_tail(self) -> _Tail:
         """The first reading of the file's tail that gives the file's final output."""

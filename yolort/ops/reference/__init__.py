@@ -11,9 +11,10 @@ from yolort.core.frame import Frame
 from yolort.core.preprocessing import DARKNET, Preprocessing, Resize
 from yolort.core.settings import Settings
 from yolort.core.spec import Spec
+from yolort.ops.reference.aligned_loss import aligned_loss
 from yolort.ops.reference.region_loss import region_loss
 
-__all__ = ["decode", "nms", "preprocess", "region_loss"]
+__all__ = ["aligned_loss", "decode", "nms", "preprocess", "region_loss"]
 
 
 def _stacked(images: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from yolort.core.heads import Head
 from yolort.core.spec import Spec
 from yolort.ops.loss_config import PRIOR_WEIGHT, LossConfig
+from yolort.ops.losses import Loss
 from yolort.ops.reference.boxes import (
     box_iou,
     by_box,
@@ -19,7 +20,6 @@ from yolort.ops.reference.boxes import (
     layout,
     tree_probabilities,
 )
-from yolort.ops.region_loss import Loss
 
 LARGEST_LOGIT, LARGEST_LOG_SIZE, LEAST_PROBABILITY = 1e4, 20, 1e-6
 
@@ -164,7 +164,7 @@ def region_loss(heads: Sequence[Tensor], truths: Tensor, spec: Spec, config: Los
         _head_terms(grid, truths, is_box, is_label.any(1), owner, claimed, spec, config, seen) for grid in grids
     )
     assert isinstance(terms, Tensor)
-    return Loss.of(terms.sum(1), terms.detach(), torch.stack([moved, lost, invalid], -1).sum(1).int(), config)
+    return Loss.of(terms.sum(1), terms.detach(), torch.stack([moved, lost, invalid], -1).sum(1).int(), config.reduction)
 
 
 def _head_terms(
@@ -187,7 +187,9 @@ def _head_terms(
     margin = (head.scale_xy - 1) / 2
 
     def log_sizes(logits: Tensor) -> Tensor:
-        return 2 * (math.log(2) + functional.logsigmoid(logits[..., 2:4])) if head.new_coords else logits[..., 2:4]
+        if head.layout.coding == "squared":
+            return 2 * (math.log(2) + functional.logsigmoid(logits[..., 2:4]))
+        return logits[..., 2:4]
 
     def centre_and_size(logits: Tensor, cells: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         centre = (cells + logits[..., :2].sigmoid() * head.scale_xy - margin) * grid.cell_size

@@ -60,9 +60,9 @@ class Outputs:
         places = [os.path.realpath(path) for path in (folders | files).values()]
         if repeated := [path for path in (folders | files).values() if places.count(os.path.realpath(path)) > 1]:
             raise YolortError(f"{repeated[0]}: is given for two outputs. Give each its own.")
-        for folder in filter(None, (self.save, self.crops)):
-            if self.labels and Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(self.labels)):
-                raise YolortError(f"{folder}: is inside the dataset {self.labels}. Save those images elsewhere.")
+        for images in filter(None, (self.save, self.crops)):
+            if self.labels and Path(os.path.realpath(images)).is_relative_to(os.path.realpath(self.labels)):
+                raise YolortError(f"{images}: is inside the dataset {self.labels}. Save those images elsewhere.")
         return sources
 
     def open(

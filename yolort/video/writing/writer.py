@@ -155,7 +155,7 @@ class VideoWriter:
             av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(bgr), "bgr24"),
             format="yuv420p",
             threads=1,
-            dst_colorspace=_MATRICES[matrix],  # type: ignore[arg-type]
+            dst_colorspace=_MATRICES[matrix],
             dst_color_range=_RANGES[full_range],
         )
 
