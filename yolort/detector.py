@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from yolort.ops.loss_config import AlignedLossConfig, LossConfig
     from yolort.ops.losses import Loss
     from yolort.video.pipeline.stream import Stream
+    from yolort.video.pipeline.tracking import Tracker
 
 
 _MOST_DECODERS = 8  # each holds a whole image
@@ -225,7 +226,7 @@ class Detector:
         self,
         source: Any,
         *,
-        track: bool = False,
+        track: "bool | Tracker" = False,
         fps: float | None = None,
         start: float | None = None,
         end: float | None = None,
@@ -251,7 +252,8 @@ class Detector:
             source: a video, an image, a folder, a glob, a URL, a camera's number, an iterable of frames, or a list of
                 these, or a mapping from names of your own to these. An iterable is read in another thread, and its
                 frames are copied.
-            track: give each detection a `tracker_id` that follows its object. Each source has its own ids.
+            track: give each detection a `tracker_id` that follows its object: True, or a `Tracker` with your settings.
+                Each source has its own ids.
             fps: take at most this many frames of each second.
             start: leave out the frames before this many seconds. A result keeps the source's own index and time.
             end: stop at this many seconds.
@@ -273,11 +275,15 @@ class Detector:
                 sources have ended.
         """
         from yolort.video.pipeline.stream import Stream
+        from yolort.video.pipeline.tracking import Tracker
         from yolort.video.reading.options import ReadOptions
         from yolort.video.reading.time_range import TimeRange
         from yolort.video.writing.outputs import Outputs
 
-        _check_switches(track=track, hide_labels=hide_labels, show=show, live=live, nvdec=nvdec)
+        if not isinstance(track, Tracker) and track not in (True, False, None):
+            raise YolortError(f"track is {track!r}. Give True, or a yolort.Tracker with your settings.")
+        tracker = track if isinstance(track, Tracker) else Tracker() if track else None
+        _check_switches(hide_labels=hide_labels, show=show, live=live, nvdec=nvdec)
         if on_error is not None and not callable(on_error):
             raise YolortError(f"on_error is {on_error!r}. Give it a function that takes an error, such as print.")
         settings = self.settings(**options)
@@ -294,7 +300,7 @@ class Detector:
             self, time_range, label_format=label_format, hide_labels=hide_labels, tracked=bool(track), show=show
         )
         return Stream(
-            detector, sources, settings, read_options, nvdec=nvdec, track=track, outputs=outputs, on_error=on_error
+            detector, sources, settings, read_options, nvdec=nvdec, track=tracker, outputs=outputs, on_error=on_error
         )
 
     @staticmethod

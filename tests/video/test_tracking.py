@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from yolort import Detections, YolortError
+from yolort import Detections, Tracker, YolortError
 from yolort.core.installation import is_installed
 from yolort.core.settings import Settings
-from yolort.video.pipeline.tracking import Tracker, with_weak_boxes
+from yolort.video.pipeline.tracking import SourceTracker, with_weak_boxes
 
 pytestmark = pytest.mark.skipif(not is_installed("trackers"), reason="trackers is not installed")
 
@@ -20,15 +20,15 @@ def boxes(*rows):
     return Detections(np.stack([left, 0 * left, left + 40, 0 * left + 80], 1), score, k.astype(np.int32))
 
 
-def ids(frames, **settings):
-    tracker = Tracker(Settings(**settings))
+def ids(frames, patience=None, **settings):
+    tracker = SourceTracker(Tracker(patience), Settings(**settings))
     return [tracker.update(boxes(*rows), time).tracker_id.tolist() for time, rows in frames]
 
 
 def test_weak_boxes_carry_a_track_and_are_not_reported():
     scores = [0.9] * 3 + [0.15] * 30 + [0.9]
     found = ids((k / 10, [(5 * k, score, 0)]) for k, score in enumerate(scores))
-    assert found == [[-1], [1], [1], *[[]] * 30, [1]]
+    assert found == [[1], [1], [1], *[[]] * 30, [1]]
     assert with_weak_boxes(Settings((0.5, 0.05, np.inf))).conf == (0.1, 0.05, np.inf)
 
 
@@ -64,13 +64,60 @@ def test_an_id_stays_with_its_class_unless_agnostic():
     assert (ids(frames)[-1], ids(frames, agnostic=True)[-1]) == ([2], [1])
 
 
+@pytest.mark.parametrize(("patience", "count"), [(None, 1), (0.5, 10), (0, 10)])
+def test_patience_tells_parts_at_one_place_apart(patience, count):
+    frames = [(k / 10, [(0, 0.9, 0)] if k % 20 < 5 else []) for k in range(200)]
+    assert {who for row in ids(frames, patience) for who in row} - {-1} == set(range(1, count + 1))
+
+
+def test_a_second_box_of_one_object_takes_no_id():
+    tracker = Tracker()
+    xyxy = np.array([[0, 0, 40, 100], [2, 0, 38, 45], [2, 0, 38, 45], [30, 0, 70, 100]], np.float32)
+    found = Detections(xyxy, np.array([0.9, 0.6, 0.6, 0.5], np.float32), np.array([0, 0, 1, 0], np.int32))
+    for k in range(5):
+        tracked = tracker.update(found, k / 25)
+    assert tracked.tracker_id.tolist() == [1, -1, 2, 3]
+    assert found.tracker_id is None
+
+
+def test_a_fast_object_keeps_its_id():
+    assert ids((k / 25, [(30 * k, 0.9, 0)]) for k in range(50)) == [[1]] * 50
+
+
+@pytest.mark.parametrize(("conf", "score", "who"), [(0.25, 0.45, -1), (0.25, 0.55, 1), (0.05, 0.11, 1), (0.6, 0.61, 1)])
+def test_the_score_that_starts_a_track_follows_conf(conf, score, who):
+    assert ids([(k / 25, [(0, score, 0)]) for k in range(3)], conf=conf)[-1] == [who]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Tracker(patience=-1), "patience is -1"),
+        (lambda: Tracker("botsort.yaml"), "patience is 'botsort.yaml'"),
+        (lambda: Tracker(start_conf=40), "start_conf is 40"),
+        (lambda: Tracker().update([boxes()], 0), "one frame"),
+        (lambda: Tracker().update(boxes(), None), "time is None"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(YolortError, match=message):
+        call()
+
+
+def test_a_stream_takes_a_trackers_settings(detector, clip):
+    def most(track):
+        results = detector.stream(clip, track=track, conf=0.05, max_det=3, end=0.3)
+        return max(result.detections.tracker_id.max() for result in results)
+
+    assert most(Tracker(start_conf=1)) == -1 < most(Tracker(start_conf=0.05))
+
+
 def test_nothing_is_kept_of_objects_that_have_gone():
-    tracker = Tracker(Settings())
+    tracker = Tracker()
     for k in range(200):
         found = tracker.update(boxes((0, 0.9, 0), (500 * (1 + k // 2), 0.9, k // 50)), k)
     assert found.tracker_id.tolist() == [1, 101]
-    assert len(tracker._trackers) == 2
-    assert sum(map(len, tracker._ids.values())) <= 4
+    assert len(tracker._botsort.tracks) <= 4
 
 
 def test_tracking_adds_ids_by_source_and_changes_no_box(detector, clip):
@@ -80,7 +127,6 @@ def test_tracking_adds_ids_by_source_and_changes_no_box(detector, clip):
         by_source.setdefault(result.origin, []).append(result.detections.to_json())
     first, second = by_source.values()
     assert first == second
-    assert {box["tracker_id"] for box in first[0]} == {None}
     assert 1 in {box.pop("tracker_id") for frame in first for box in frame}
     assert first == [result.detections.to_json() for result in detector.stream(clip, conf=conf, max_det=8, end=0.3)]
     assert not stream._trackers

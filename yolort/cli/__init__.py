@@ -30,10 +30,16 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     app = typer.Typer(
-        cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, callback=_root
+        rich_markup_mode=None,
+        cls=Commands,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        callback=_root,
     )
     for name in COMMANDS:
-        app.command(name)(importlib.import_module(f"yolort.cli.{name}").command)
+        command = importlib.import_module(f"yolort.cli.{name}").command
+        app.command(name, short_help=command.__doc__)(command)  # or the list of commands would cut it short
     try:
         with logging_to_stderr(), checked_stdout():
             app(arguments, prog_name="yolort")

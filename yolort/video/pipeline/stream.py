@@ -55,7 +55,7 @@ class Stream:
     """An iterator of `Result`s. Its threads start with the first, and stop when it ends, is closed or is dropped.
 
     Args:
-        track: give each detection a `tracker_id`.
+        track: a tracker whose settings give each detection a `tracker_id`.
         outputs: each is given every result before the caller is, and is closed with the stream.
         on_error: is given each source's failure. Without it, they are raised together once all sources have ended.
 
@@ -71,7 +71,7 @@ class Stream:
         options: ReadOptions,
         *,
         nvdec: bool = True,
-        track: bool = False,
+        track: tracking.Tracker | None = None,
         outputs: Sequence[Output] = (),
         on_error: Callable[[YolortError], object] | None = None,
     ) -> None:
@@ -80,7 +80,6 @@ class Stream:
         self._settings, self._track = settings, track
         self._trackers: dict[Source, tracking.Tracker] = {}
         if track:
-            tracking.check_installed()
             settings = tracking.with_weak_boxes(settings)
         self._scheduler = Scheduler(detector, settings, sources, options, detector.engine.batch, gpu)
         self.outputs, self._writing = outputs, _Writing(outputs)
@@ -100,7 +99,7 @@ class Stream:
                 if isinstance(event, Result):
                     self._count += 1
                     if self._track:
-                        event = self._tracked(event)
+                        event = self._tracked(event, self._track)
                     if self.outputs:
                         self._write(event)
                     return event
@@ -115,11 +114,11 @@ class Stream:
             raise YolortError("\n".join([f"{len(errors)} sources failed:", *map(str, errors[:_ERRORS_SHOWN]), *more]))
         raise errors[0] if errors else StopIteration
 
-    def _tracked(self, result: Result) -> Result:
+    def _tracked(self, result: Result, like: tracking.Tracker) -> Result:
         start = time.perf_counter()
-        if not (tracker := self._trackers.get(result.origin)):
-            tracker = self._trackers[result.origin] = tracking.Tracker(self._settings, result.origin.rate)
-        found = tracker.update(result.detections, result.time)
+        if result.origin not in self._trackers:
+            self._trackers[result.origin] = tracking.SourceTracker(like, self._settings)
+        found = self._trackers[result.origin].update(result.detections, result.time)
         self._scheduler.seconds["track"] += time.perf_counter() - start
         return replace(result, detections=found)
 
