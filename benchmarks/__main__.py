@@ -18,10 +18,11 @@ from benchmarks import (
     networks,
     photos,
     startup,
+    tasks,
     tiles,
     traffic,
     tree,
-    ultralytics_peer,
+    whole_jobs,
     workloads,
 )
 from benchmarks.compare import Bench, Case
@@ -35,11 +36,11 @@ SECTIONS = {
     "postprocess": ("Decode and NMS", kernels.postprocess),
     "loss": ("Loss", kernels.loss),
     "network": ("The network alone, on the CPU", networks.run),
-    "avx2": ("The network alone, with both held to AVX2", networks.held_to_avx2),
     "busy": ("The network alone, beside one busy process", networks.beside_a_busy_process),
     "layers": ("The network by layer, on yolort's CPU kernels", layers.run),
     "frames": ("1080p frame to boxes", frames.run),
     "exports": ("1080p frame to boxes, from ultralytics' exports, at 640x384 on the CPU", exports.run),
+    "avx2": ("The same call, with both held to older instruction sets", exports.held_to_avx2),
     "threads": ("The same call on the CPU, by threads", exports.by_threads),
     "startup": ("A new process to its first boxes", startup.run),
     "int8": ("int8", int8.run),
@@ -47,7 +48,8 @@ SECTIONS = {
     "tree": ("A class tree", tree.run),
     "traffic": ("Launches and bytes of one frame on a GPU, counted", traffic.run),
     # Last, since importing ultralytics changes settings of torch and OpenCV.
-    "ultralytics": ("1080p frame to boxes, against ultralytics", ultralytics_peer.run),
+    "ultralytics": ("One frame to its results, against ultralytics", tasks.run),
+    "jobs": ("Video files and a dataset, against ultralytics", whole_jobs.run),
     "photos": ("12-megapixel JPEG files to boxes", photos.run),
 }
 MODELS = (*workloads.SEEDED, *workloads.TRAINED, *workloads.ALSO_SEEDED, *workloads.IMPORTED)

@@ -2,20 +2,25 @@
 
 import contextlib
 import functools
+import json
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks import frames, openvino_peer, runtimes, workloads
+from benchmarks import frames, networks, openvino_peer, runtimes, workloads
 from benchmarks.compare import Bench, Case, Maker, box_fault, compare
 from benchmarks.peers import NotAvailableError, Result
-from yolort import Detector
+from yolort import _C, Detector
 from yolort.backends.cpu_kernels.network import instruction_set, open_network
-from yolort.backends.openvino.network import native_precisions
 from yolort.core import reference
 from yolort.core.frame import as_frame
 from yolort.core.plan import Plan
@@ -89,7 +94,7 @@ def _on_cpu(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
         "yolort, fp32, the whole call": functools.partial(_checked, exact, workloads.frame(), wide),
         f"{ours}, rect=False": functools.partial(_checked, detector, workloads.frame(), square, False),
     }
-    floats = "bf16" if "bf16" in native_precisions() else "fp32"
+    floats = networks.fastest_openvino_float()
     peer = functools.partial(_pipeline, bench, wide, floats, detector.settings())
     makers[f"OpenVINO, {floats}, the network alone"] = functools.partial(_openvino, bench, wide, floats)
     makers[f"OpenVINO + torchvision, {floats}"] = functools.partial(peer, False)
@@ -136,3 +141,18 @@ def run(bench: Bench) -> Iterator[Case]:
 
 def by_threads(bench: Bench) -> Iterator[Case]:
     return _each_model(bench, _on_each_number_of_threads) if bench.device == "cpu" else iter(())
+
+
+def held_to_avx2(bench: Bench) -> Iterator[Case]:
+    """Without and with VNNI. Each is in a process of its own, since OpenVINO reads its limit once."""
+    names = [name for name in ("yolov8n-640", "yolo26n-640") if name in bench.models]
+    command = [sys.executable, "-m", "benchmarks", "exports", "--device=cpu", f"--seconds={bench.seconds}"]
+    command += ["--models", *names, f"--out={bench.scratch}", *[f"--data={bench.data}"] * bool(bench.data)]
+    for limit in "avx2", "avx2_vnni":
+        if bench.device != "cpu" or not names or limit not in _C.instruction_sets():
+            continue
+        limits = {"YOLORT_MAX_ISA": limit, "ONEDNN_MAX_CPU_ISA": limit.upper()}
+        subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | limits, check=True, capture_output=True)
+        for cases in json.loads((bench.scratch / "cpu.json").read_text())["sections"].values():
+            held = (Case(**case) for case in cases if case["title"] != "every case")
+            yield from (replace(case, title=f"{case.title}, {limit}") for case in held)

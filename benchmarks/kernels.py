@@ -13,7 +13,7 @@ from torch import Tensor
 from benchmarks import ceilings, torch_peers, workloads
 from benchmarks.compare import Bench, Case, Maker, box_fault, compare, value_fault
 from benchmarks.peers import IOU, MAX_DET, NotAvailableError, Result, opencv
-from yolort import _C, Model, Spec, ops
+from yolort import _C, Head, Model, Spec, ops
 from yolort.backends.cuda_graph.buffers import pack
 from yolort.backends.cuda_graph.stream import CudaStream
 from yolort.core.frame import as_frame
@@ -235,24 +235,35 @@ def postprocess(bench: Bench) -> Iterator[Case]:
     yield from (few, many)
 
 
-def loss(bench: Bench) -> Iterator[Case]:
-    model, batch, config = workloads.model(_YOLOV3, None), 16, ops.LossConfig.preset("yolo")
+def _loss_case(bench: Bench, title: str, spec: Spec, shapes: list[Any], config: Any, kind: str) -> Case:
+    batch = 16
     generator = torch.Generator().manual_seed(0)
-    heads = [torch.randn(batch, *shape, generator=generator).to(bench.device) for shape in model.head_shapes()]
+    heads = [torch.randn(batch, *shape, generator=generator).to(bench.device).requires_grad_() for shape in shapes]
     truths = torch.rand(batch, 20, 6, generator=generator).to(bench.device)
-    truths[..., 0], truths[..., 3:5], truths[..., 5] = (truths[..., 0] * 80).floor(), 0.02 + truths[..., 3:5] / 2, 1
-    heads = [head.requires_grad_() for head in heads]
+    truths[..., 0] = (truths[..., 0] * spec.classes).floor()
+    truths[..., 3:5] = 0.02 + truths[..., 3:5] / 2
+    truths[..., 5] = 1
 
-    def step(op: Any) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(op(heads, truths, model.spec, config).total, heads)
+    def step(module: Any) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(getattr(module, kind)(heads, truths, spec, config).total, heads)
 
-    wanted = torch.cat([gradient.flatten() for gradient in step(reference.region_loss)])
+    wanted = torch.cat([gradient.flatten() for gradient in step(reference)])
     makers: dict[str, Maker] = {
-        name: functools.partial(bench.finished, functools.partial(step, op))
-        for name, op in {"yolort": ops.region_loss, "torch reference": reference.region_loss}.items()
+        name: functools.partial(bench.finished, functools.partial(step, module))
+        for name, module in {"yolort": ops, "torch reference": reference}.items()
     }
 
     def check(gradients: tuple[Tensor, ...]) -> str | None:
         return value_fault(torch.cat([gradient.flatten() for gradient in gradients]), wanted, 1e-3)
 
-    yield _compare(bench, "forward and backward: yolov3-416, batch 16, 20 boxes an image", makers, check)
+    return _compare(bench, f"forward and backward: {title}, batch {batch}, 20 boxes an image", makers, check)
+
+
+def loss(bench: Bench) -> Iterator[Case]:
+    model = workloads.model(_YOLOV3, None)
+    yield _loss_case(bench, _YOLOV3, model.spec, model.head_shapes(), ops.LossConfig.preset("yolo"), "region_loss")
+    for classes, side in (80, 640), (3, 320):
+        spec = Spec((side, side), (Head("distances", bins=16),) * 3, model.spec.names[:classes])
+        shapes = [(64 + classes, side // stride, side // stride) for stride in (8, 16, 32)]
+        title = f"task-aligned, YOLOv8 at {side} with {classes} classes"
+        yield _loss_case(bench, title, spec, shapes, ops.AlignedLossConfig(), "aligned_loss")

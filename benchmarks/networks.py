@@ -1,7 +1,6 @@
-"""The network alone on the CPU, at batch 1: against other runtimes, held to AVX2, and beside a busy process."""
+"""The network alone on the CPU, at batch 1: against other runtimes, and beside a busy process."""
 
 import functools
-import json
 import os
 import subprocess
 import sys
@@ -39,12 +38,16 @@ def _ours(plan: Plan, precision: str) -> runtimes.Run:
     return lambda: (bound.run(), bound.heads)[1]
 
 
+def fastest_openvino_float() -> str:
+    return "bf16" if "bf16" in native_precisions() and "ONEDNN_MAX_CPU_ISA" not in os.environ else "fp32"
+
+
 def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
     image = input_for(plan)
     default = plan.info.precision
     file = runtimes.save_for_one_image(workloads.imported(name, bench.data).graph, folder / "network.onnx")
     wanted = [head.copy() for head in runtimes.openvino(file, image, "fp32")()]
-    fastest = "bf16" if "bf16" in native_precisions() and "ONEDNN_MAX_CPU_ISA" not in os.environ else "fp32"
+    fastest = fastest_openvino_float()
     makers: dict[str, Maker] = {f"yolort, {p}": functools.partial(_ours, plan, p) for p in (default, "fp32")}
     makers |= {f"OpenVINO, {p}": functools.partial(runtimes.openvino, file, image, p) for p in (fastest, "fp32")}
     if name in MAIN_MODELS and "YOLORT_MAX_ISA" not in os.environ:  # the others cannot be held to an instruction set
@@ -86,18 +89,6 @@ def run(bench: Bench) -> Iterator[Case]:
     for one in plans(bench, bench.models):
         with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
             yield one if isinstance(one, Case) else _case(bench, *one, Path(folder))
-
-
-def held_to_avx2(bench: Bench) -> Iterator[Case]:
-    """In a process of its own, since OpenVINO reads its limit once."""
-    if bench.device != "cpu" or not (names := [name for name in MAIN_MODELS if name in bench.models]):
-        return
-    command = [sys.executable, "-m", "benchmarks", "network", "--device=cpu", f"--seconds={bench.seconds}"]
-    command += ["--models", *names, f"--out={bench.scratch}", *[f"--data={bench.data}"] * bool(bench.data)]
-    limits = {"YOLORT_MAX_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-    subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | limits, check=True, capture_output=True)
-    for cases in json.loads((bench.scratch / "cpu.json").read_text())["sections"].values():
-        yield from (Case(**case) for case in cases if case["title"] != "every case")
 
 
 def beside_a_busy_process(bench: Bench) -> Iterator[Case]:

@@ -38,7 +38,7 @@ def _first(found: list[Detections]) -> Result:
 
 
 def _ultralytics(bench: Bench, paths: list[Path]) -> Callable[[], Result]:
-    model = ultralytics_peer.load(bench, on_openvino=True)
+    model = ultralytics_peer.load(bench)
 
     def detect() -> Result:
         results = [model(path, conf=CONF, iou=IOU, imgsz=640, verbose=False)[0] for path in paths]
@@ -61,7 +61,7 @@ def _case(bench: Bench, detector: Detector) -> Case:
         "yolort, a list": lambda: lambda: _first(detector(paths)),
         "yolort, a stream": lambda: lambda: _first([result.detections for result in detector.stream(paths)]),
         "yolort, each decoded in full": lambda: lambda: _first(list(map(in_full, paths))),
-        "ultralytics on OpenVINO, from the static file": functools.partial(_ultralytics, bench, paths),
+        ultralytics_peer.NAME: functools.partial(_ultralytics, bench, paths),
     }
     check = functools.partial(box_fault, wanted=_first([in_full(paths[0])]), conf=CONF, share=0.6)
     case = compare(f"{ultralytics_peer.MODEL}, {len(paths)} photos", makers, check, bench.seconds)

@@ -1,26 +1,35 @@
-"""From a 1080p frame to boxes with a static YOLOv8n file: against ultralytics, on OpenVINO and on ONNX Runtime."""
+"""ultralytics as a contender: its own predictor on OpenVINO, from a dynamic export of the same weights."""
 
-import functools
+import contextlib
 import importlib
 import os
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import networks, workloads
-from benchmarks.compare import Bench, Case, Maker, box_fault, compare
-from benchmarks.frames import boxes_of
-from benchmarks.peers import IOU, Result
+import onnx
+import torch
+from onnx import numpy_helper
+
+from benchmarks import workloads
+from benchmarks.compare import Bench
+from benchmarks.peers import Result
 from benchmarks.torch_peers import import_onnxruntime, require
-from benchmarks.workloads import CONF
-from yolort import Detector
 from yolort.backends.openvino.importing import import_openvino
 from yolort.backends.openvino.network import core
 
+NAME = "ultralytics on OpenVINO"
 MODEL = "yolov8n-640"
+# Each task's file, and the architecture that ultralytics knows it by.
+FILES = {
+    "detect": (workloads.IMPORTED[MODEL], "yolov8n.yaml"),
+    "segment": ("models/onnx/yolov8n-seg_640_float.onnx", "yolov8n-seg.yaml"),
+    "pose": ("models/onnx/yolov8n-pose_640_float.onnx", "yolov8n-pose.yaml"),
+    "obb": ("models/onnx/yolov8n-obb_1024_float.onnx", "yolov8n-obb.yaml"),
+}
+_METADATA = {"stride", "task", "batch", "imgsz", "names", "args", "kpt_shape", "channels"}
 
 
-def _import_ultralytics(settings: Path) -> Any:
+def import_ultralytics(settings: Path) -> Any:
     """Offline, so that it neither reports its use, nor probes other hosts, nor installs packages."""
     require("ultralytics")
     os.environ.update(
@@ -31,39 +40,32 @@ def _import_ultralytics(settings: Path) -> Any:
     return importlib.import_module("ultralytics")
 
 
-def load(bench: Bench, on_openvino: bool) -> Any:
-    library = _import_ultralytics(bench.scratch)
-    file = workloads.in_data(bench.data, workloads.IMPORTED[MODEL])
-    if on_openvino:
-        folder = bench.scratch / "n_openvino_model"
-        import_openvino().save_model(core().read_model(file), folder / "n.xml", False)
-        file = folder
-    return library.YOLO(str(file), task="detect")
+def _export_dynamic(library: Any, file: Path, architecture: str, task: str, folder: Path) -> None:
+    """ultralytics pads to the stride only for a dynamic export, so the static file's weights are exported again."""
+    source = onnx.load(file)
+    metadata = {entry.key: entry.value for entry in source.metadata_props}
+    names = importlib.import_module("yaml").safe_load(metadata["names"])
+    model = library.YOLO(architecture, task=task)
+    model.model = type(model.model)(architecture, nc=len(names), verbose=False).eval().fuse(verbose=False)
+    model.model.names, model.model.task, model.model.args = names, task, {}
+    weights = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in source.graph.initializer}
+    model.model.load_state_dict({name: weights[name] for name in model.model.state_dict()})
+    folder.mkdir()
+    with contextlib.chdir(folder):
+        exported = model.export(format="onnx", dynamic=True, simplify=False)
+        import_openvino().save_model(core().read_model(exported), "model.xml", False)
+        described = {entry.key: entry.value for entry in onnx.load(exported).metadata_props}
+    (folder / "metadata.yaml").write_text("".join(f"{key}: {described[key]}\n" for key in described.keys() & _METADATA))
+
+
+def load(bench: Bench, task: str = "detect") -> Any:
+    library = import_ultralytics(bench.scratch)
+    file, architecture = FILES[task]
+    if not (folder := bench.scratch / f"{task}_openvino_model").exists():
+        _export_dynamic(library, workloads.in_data(bench.data, file), architecture, task, folder)
+    return library.YOLO(str(folder), task=task)
 
 
 def boxes_in(result: Any) -> Result:
-    rows = result.boxes.data.numpy()
-    return rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
-
-
-def _ultralytics(bench: Bench, on_openvino: bool) -> Callable[[], Result]:
-    model = load(bench, on_openvino)
-    return lambda: boxes_in(model(workloads.frame(), conf=CONF, iou=IOU, imgsz=640, verbose=False)[0])
-
-
-def run(bench: Bench) -> Iterator[Case]:
-    for one in networks.plans(bench, (MODEL,)):
-        if isinstance(one, Case):
-            yield one
-            continue
-        peer = functools.partial(_ultralytics, bench)
-        with Detector(one[1], conf=CONF, iou=IOU) as detector:
-            square = detector(workloads.frame(), rect=False)  # ultralytics pads to a static file's whole size
-            makers: dict[str, Maker] = {
-                "yolort": functools.partial(boxes_of, detector, workloads.frame()),
-                "ultralytics on OpenVINO": functools.partial(peer, True),
-                "ultralytics on ONNX Runtime": functools.partial(peer, False),
-            }
-            wanted = square.xyxy, square.confidence, square.class_id  # the build has compared the plan with the file
-            check = functools.partial(box_fault, wanted=wanted, conf=CONF, share=0.6)
-            yield compare(MODEL, makers, check, bench.seconds)
+    found = result.obb or result.boxes
+    return found.xyxy.numpy(), found.conf.numpy(), found.cls.numpy().astype(int)

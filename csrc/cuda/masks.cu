@@ -8,7 +8,9 @@ namespace {
 
 constexpr int kThreads = 128, kMostBlocks = 1024;
 
-__global__ void place_kernel(const __grid_constant__ MaskProblem problem) { place_masks(problem, blockIdx.x); }
+__global__ void place_kernel(const __grid_constant__ MaskProblem problem) {
+  if (threadIdx.x == 0) place_masks(problem, blockIdx.x);
+}
 
 // The mask that holds a byte.
 __device__ __forceinline__ int row_of(const int32_t* offsets, int rows, int byte) {
@@ -67,7 +69,7 @@ __global__ void masks_kernel(const __grid_constant__ MaskProblem problem) {
 }  // namespace
 
 void masks(const MaskProblem& problem, Stream stream) {
-  launch(place_kernel, problem.batch, 1, stream, problem);
+  launch(place_kernel, problem.batch, 32, stream, problem);
   const dim3 grid(smaller<unsigned>(blocks_for(problem.capacity, kThreads), kMostBlocks), problem.batch);
   launch(problem.dtype == DType::kFloat16 ? masks_kernel<Half> : masks_kernel<float>, grid, kThreads, stream, problem);
 }

@@ -226,7 +226,10 @@ def test_the_plugins_register(way):
         {"LD_PRELOAD": str(plugin_library.LIBRARY), "LD_LIBRARY_PATH": str(libraries)} if way == "LD_PRELOAD" else {}
     )
     code += "print(*sorted(f'{c.name}/{c.plugin_version}' for c in registry.all_creators if 'Yolort' in c.name))"
-    creators = ["YolortDecode/1", "YolortNms/1", "YolortNms/2", "YolortRegionLoss/1"]
+    creators = [
+        f"Yolort{name}"
+        for name in ("AlignedLoss/1", "Decode/1", "Gather/1", "Masks/1", "Nms/1", "Nms/2", "RegionLoss/1")
+    ]
     assert in_lean(code, **environment) == ([] if way == "not at all" else creators)
 
 

@@ -139,8 +139,8 @@ def plant_in_decode(patch):
 def plant_in_nms(patch):
     real = cpu._Lane.detect
 
-    def agnostic(lane, frame, settings):
-        return real(lane, frame, cpu.Settings(settings.conf, max_det=settings.max_det, agnostic=True))
+    def agnostic(lane, frame, variants):
+        return real(lane, frame, [cpu.Settings(one.conf, max_det=one.max_det, agnostic=True) for one in variants])
 
     patch.setattr(cpu._Lane, "detect", agnostic)
 

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 import yaml
 from support import datasets
 
 import yolort
 from yolort.data.dataset import open_dataset
+from yolort.data.formats.annotations import Annotation
 from yolort.data.formats.writers import WRITERS, EncodedImage
 from yolort.images import builtin_images, image_size
 
@@ -23,8 +23,8 @@ def written(root, kind, stems=STEMS, names=("ant", "bee", "cat")):
     """The box of image number k starts at x = k."""
     writer = WRITERS[kind](root, names)
     for k, stem in enumerate(stems):
-        box = np.array([[k, 0, 50, 50]], np.float32)
-        writer.add(stem, EncodedImage(PHOTO.read_bytes(), ".jpg", image_size(PHOTO), box, np.array([k % len(names)])))
+        boxes = [Annotation(k % len(names), [k, 0, 50, 50])]
+        writer.add(stem, EncodedImage(PHOTO.read_bytes(), ".jpg", image_size(PHOTO), boxes))
     writer.close()
     return writer
 

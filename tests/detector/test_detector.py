@@ -73,7 +73,7 @@ def test_a_bad_frame(detector, frame, message):
 
 def test_a_url_in_place_of_a_path_keeps_its_password(detector):
     for call in detector, Detector, yolort.load_model:
-        with pytest.raises(YolortError, match="http://") as caught:
+        with pytest.raises(YolortError, match=r"http://|was given a URL") as caught:
             call("http://me:se/c@ret@127.0.0.1/a.jpg?token=secret")
         assert "ret" not in str(caught.value).partition(": ")[0]
 

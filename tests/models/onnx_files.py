@@ -147,10 +147,34 @@ def v6(net=None):
     return net.model({"outputs": net.Transpose(table, perm=[0, 2, 1])})
 
 
-def rotated():
-    boxes, scores = anchor_free(net := Net())
-    angle = net.flat(1)
-    return net.model({"output0": net.Concat(net.Mul(boxes, net.Cos(angle)), scores, angle, axis=1)})
+def pose(points=5, confidence=True, scale=2.0, offset=0.0):
+    """YOLOv8's by default. YOLO26 has a scale of 1 and an offset of 0.5."""
+    net = Net()
+    boxes, scores = anchor_free(net, classes=1)
+    raw = net.Reshape(net.flat(points * (2 + confidence)), [1, points, 2 + confidence, -1])
+    places = net.Mul(net.Add(net.Mul(net.columns(raw, 0, 2, 2), scale), CELLS.T + offset), STRIDE_OF.T)
+    parts = [places, net.Sigmoid(net.columns(raw, 2, 3, 2))] if confidence else [places]
+    keypoints = net.Reshape(net.Concat(*parts, axis=2), [1, points * (2 + confidence), -1])
+    metadata = {"task": "pose", "names": "{0: 'person'}", "kpt_shape": f"[{points}, {2 + confidence}]"}
+    return net.model({"output0": net.Concat(boxes, scores, keypoints, axis=1)}, ULTRALYTICS | metadata)
+
+
+def rotated(logistic=True, turn=1.0):
+    """YOLOv8's by default; YOLO26's angle has no logistic. A `turn` of -1 turns the centre's offset the wrong way."""
+    net = Net()
+    sides = net.flat(4, bias=1.5, gain=0.3)
+    angle = net.Mul(net.Sub(net.Sigmoid(net.flat(1)), 0.25), np.pi) if logistic else net.flat(1)
+    first, second = net.columns(sides, 0, 2, 1), net.columns(sides, 2, 4, 1)
+    x, y = (net.columns(net.Div(net.Sub(second, first), 2.0), at, at + 1, 1) for at in (0, 1))
+    cos, sin = net.Cos(angle), net.Mul(net.Sin(angle), turn)
+    offset = net.Concat(net.Sub(net.Mul(x, cos), net.Mul(y, sin)), net.Add(net.Mul(x, sin), net.Mul(y, cos)), axis=1)
+    boxes = net.Mul(net.Concat(net.Add(offset, CELLS.T[None] + 0.5), net.Add(first, second), axis=1), STRIDE_OF.T)
+    table = net.Concat(boxes, net.Sigmoid(net.flat(3, bias=-1)), angle, axis=1)
+    return net.model({"output0": table}, ULTRALYTICS | {"task": "obb"})
+
+
+def segment():
+    return v8(ULTRALYTICS | {"task": "segment"}, extra=8, masks=True)
 
 
 def _rows(net):

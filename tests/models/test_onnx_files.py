@@ -48,7 +48,6 @@ def make_dynamic(graph):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (files.rotated, "rotated boxes"),
         (lambda: files.v8(ULTRALYTICS | {"task": "obb"}), "rotated boxes"),
         (files.classifier, "is a classifier"),
         (files.v7_plain, "--grid"),
@@ -150,12 +149,9 @@ def test_names_are_checked_against_the_graph(tmp_path, caplog):
     assert import_onnx(saved(files.v8({"names": "__import__('os').abort()"}), tmp_path)).spec.classes == 3
 
 
-@pytest.mark.parametrize(
-    ("options", "word"), [({"extra": 8, "masks": True}, "no masks"), ({"extra": 6}, "no keypoints")]
-)
-def test_a_file_with_more_than_boxes_says_so(options, word, tmp_path, caplog):
-    import_onnx(saved(files.v8(**options), tmp_path))
-    assert word in caplog.text
+def test_a_file_whose_further_columns_are_not_understood_says_so(tmp_path, caplog):
+    assert import_onnx(saved(files.v8(extra=6), tmp_path)).spec.extra is None
+    assert "no keypoints" in caplog.text
 
 
 def test_commands_that_cannot_take_the_file_say_what_to_do(cli, tiny_files, tmp_path):
@@ -167,7 +163,6 @@ def test_commands_that_cannot_take_the_file_say_what_to_do(cli, tiny_files, tmp_
         (["build", plan, "--model", tiny_files[0], "--family", "yolox"], "is for an ONNX file"),
         (["build", plan, "--model", tiny_files[0], "--input", "rgb,0-1"], "--input is for an ONNX file"),
         (["build", plan, "--model", tmp_path / "missing.onnx"], "Check the path"),
-        (["export", tmp_path / "again.onnx", "--model", path], "yolort build engine.plan --model"),
     ]:
         outcome = cli(*arguments)
         assert outcome.code != 0

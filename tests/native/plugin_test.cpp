@@ -15,6 +15,9 @@
 #include <vector>
 
 #include "common/math.h"
+#include "yolort/aligned_loss.h"
+#include "yolort/gather.h"
+#include "yolort/masks.h"
 #include "yolort/nms.h"
 #include "yolort/region_loss.h"
 
@@ -290,6 +293,26 @@ void check_all(int64_t batch, DataType type, bool with_tree) {
   CHECK(wanted[0].as()[0] > 0);
   for (int i = 0; i < 4; ++i) CHECK(close(found[i], wanted[i]));
 
+  if (!with_tree) {
+    const AlignedLossParams gains{7.5f, 0.5f, 1.5f, 10, 0};
+    std::vector<Box> aligned_workspace(aligned_loss_workspace(batch, bound.boxes, 1) / sizeof(Box) + 1);
+    cpu::aligned_loss(bound,
+                      {gains,
+                       problem.truths,
+                       1,
+                       problem.terms,
+                       problem.counts,
+                       {problem.gradient[0], problem.gradient[1]},
+                       nullptr,
+                       aligned_workspace.data()},
+                      1);
+    auto aligned_fields = fields;
+    aligned_fields[9] = {"params", &gains, floats, kWords<AlignedLossParams>};
+    found = run("YolortAlignedLoss 1", aligned_fields, joined(heads, {truths}, tree));
+    CHECK(wanted[0].as()[0] > 0);
+    for (int i = 0; i < 4; ++i) CHECK(close(found[i], wanted[i]));
+  }
+
   // trtexec fills every input with random numbers.
   for (Tensor& input : nms_inputs) std::generate_n(input.as<uint32_t>(), input.storage.size() * 4, std::ref(random));
   const int32_t count = *run("YolortNms 2", fields, nms_inputs)[3].as<int32_t>();
@@ -318,9 +341,37 @@ void check_bins_that_are_not_stated() {
   CHECK(decoded[1].as<Record>()->box.right == (0.5f + 7.5f) * side);  // equal logits: the mean of 0 to 15
 }
 
+// One cell of a segmentation model, whose only prototype is positive in its left half.
+void check_gather_and_masks() {
+  const int32_t one = 1, side = 32, max_det = 2, kind = static_cast<int32_t>(HeadKind::kDistances);
+  const float ones[] = {1, 1}, extra[] = {static_cast<float>(ExtraKind::kMask), 1, 0, 1, 0};
+  const auto ints = PluginFieldType::kINT32, floats = PluginFieldType::kFLOAT32;
+  const std::vector<PluginField> fields{{"classes", &one, ints, 1},         {"width", &side, ints, 1},
+                                        {"height", &side, ints, 1},         {"kinds", &kind, ints, 1},
+                                        {"anchor_counts", &one, ints, 1},   {"anchors", ones, floats, 2},
+                                        {"scales", ones, floats, 1},        {"bins", &one, ints, 1},
+                                        {"extra_branch", extra, floats, 5}, {"max_det", &max_det, ints, 1}};
+  const auto f32 = DataType::kFLOAT, i32 = DataType::kINT32;
+  Tensor head(f32, {1, 6, 1, 1}), prototypes(f32, {1, 1, 8, 8}), geometry(f32, {1, 6});
+  const float entries[] = {0.25f, 0.25f, 0.25f, 0.25f, 3, 2};
+  std::copy_n(entries, 6, head.as());
+  for (int i = 0; i < 64; ++i) prototypes.as()[i] = i % 8 < 4 ? 1 : -1;
+  *geometry.as<Geometry>() = {1, 1, 0, 0, 32, 32};
+  Tensor settings(f32, {1, 8}), class_conf(f32, {1, 1});
+  *settings.as<Settings>() = {0.5f, 0.45f, 1e9f, 1, 0, 0, 0.5f, 0};
+  auto decoded = run("YolortDecode 1", fields, {head, settings, class_conf});
+  auto kept = run("YolortNms 2", fields, {head, settings, class_conf, decoded[0], decoded[1], geometry});
+  auto gathered = run("YolortGather 1", fields, {head, kept[4], geometry});
+  CHECK(gathered[0].count() == 2 && gathered[0].as()[0] == 2 && gathered[0].as()[1] == 0);
+  auto masks = run("YolortMasks 1", fields, {head, prototypes, gathered[0], kept[0], kept[3], geometry});
+  CHECK(masks[1].type == i32 && masks[1].as<int32_t>()[1] == 32);  // 16 lines of 16 pixels
+  for (int i = 0; i < 32; ++i) CHECK(masks[0].as<uint8_t>()[i] == (i % 2 ? 0 : 255));
+}
+
 }  // namespace
 
 int main() {
+  check_gather_and_masks();
   check_bins_that_are_not_stated();
   check_all(1, DataType::kFLOAT, false);
   check_all(3, DataType::kHALF, false);

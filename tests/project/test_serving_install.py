@@ -95,6 +95,7 @@ for name in yolort.__all__:
     except yolort.YolortError as error:
         print(name, "[full]" in str(error))"""
     wanted = [f"{name} True" for name in ("Model", "build", "evaluate", "load_model", "ops", "train")]
+    wanted.insert(1, "VideoWriter False")  # it needs only the video extra
     assert sorted(run(code=code).stdout.splitlines()) == wanted
 
 

@@ -76,3 +76,10 @@ def test_a_format_1_checkpoint(tmp_path):
     assert (tensors["moment"].tolist(), extra) == ([1, 2], {"step": 7})
     yolort.build(tmp_path / "e.plan", HERE / "format-1.safetensors", backend="cpu", precision="fp32")
     assert_finds_its_boxes(tmp_path / "e.plan")
+
+
+def test_a_format_2_checkpoint(tmp_path):
+    yolort.build(tmp_path / "e.plan", HERE / "format-2.safetensors", backend="cpu", precision="fp32")
+    wanted = json.loads((HERE / "export-boxes.json").read_text())["format-2.safetensors"]
+    with yolort.Detector(tmp_path / "e.plan", conf=0.05, max_det=8) as detector:
+        assert_same_boxes(detector(FRAME), tuple(map(np.array, wanted)), least=8)

@@ -141,3 +141,15 @@ def test_nvdec_gives_the_frames_that_the_cpu_decodes(cuda_plan, tmp_path):
     assert np.array_equal([result.frame for result in on_gpu], [result.frame for result in on_cpu])
     if not on_gpu[0].pixels.on_device:
         pytest.skip("NVDEC is not available, and the frames were decoded on the CPU")
+
+
+def test_blur_people(data, tmp_path):
+    from video.clips import read_clip, write_clip
+
+    photo = np.asarray(Image.open(builtin_images()[0]))[..., ::-1]
+    clip = write_clip(tmp_path / "in.mp4", [photo] * 2)
+    run("blur_people.py", data / "models/onnx/yolov8n-seg_640_float.onnx", clip, tmp_path / "out.mp4")
+    before, after = (read_clip(path)[1][-1].astype(int) for path in (clip, tmp_path / "out.mp4"))
+    face, flag = np.s_[70:125, 145:195], np.s_[15:75, 10:60]
+    assert abs(np.diff(after[face], axis=1)).mean() < 0.4 * abs(np.diff(before[face], axis=1)).mean()
+    assert abs(after[flag] - before[flag]).mean() < 5

@@ -12,6 +12,7 @@ from video.clips import difference, moving, read_clip, write_clip
 
 from yolort import Detections, Detector, YolortError
 from yolort.data.dataset import open_dataset
+from yolort.data.formats.annotations import Annotation
 from yolort.data.formats.writers import WRITERS, EncodedImage
 from yolort.images import builtin_images, read_rgb
 
@@ -74,10 +75,10 @@ def test_a_rerun_replaces_no_label_and_adds_what_is_new(cli, tiny_plan, photos, 
 @formats
 def test_class_names_stay_text(tmp_path, kind):
     names = ["no", "007", '<a> & "b"', "c: #d", "猫 😀"]
-    xyxy = np.array([[k, 0, 9, 9] for k in range(5)], np.float32)
+    boxes = [Annotation(k, [k, 0, 9, 9]) for k in range(5)]
     writer = WRITERS[kind](tmp_path, names)
     size = Image.open(photo := builtin_images()[0]).size
-    writer.add("a", EncodedImage(photo.read_bytes(), ".jpg", size, xyxy, np.arange(5)))
+    writer.add("a", EncodedImage(photo.read_bytes(), ".jpg", size, boxes))
     writer.close()
     split = read_back(tmp_path)
     assert [split.names[k] for k in split.samples[0].class_id] == names

@@ -79,6 +79,8 @@ class _CheckedOutput:
         self._stream = stream
 
     def write(self, text: str) -> int:
+        if text == "":  # Click tries the stream with this, and would hide the error
+            return 0
         with self._checked():
             return self._stream.write(text)
 

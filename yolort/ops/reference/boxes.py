@@ -17,7 +17,7 @@ def layout(values: Tensor, head: Head, size: tuple[int, int]) -> tuple[Tensor, T
     rows, columns = values.shape[2:4]
     cells = torch.stack(torch.meshgrid(torch.arange(columns), torch.arange(rows), indexing="xy"), dim=-1).to(values)
     cell_size = values.new_tensor([size[0] / columns, size[1] / rows])
-    anchors = values.new_tensor(head.anchors) * (cell_size if head.layout.anchors == "cells" else 1)
+    anchors = values.new_tensor(head.anchors) * (1 if head.layout.anchors == "pixels" else cell_size)
     return cells, cell_size, anchors[:, None, None]
 
 

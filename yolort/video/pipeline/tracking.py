@@ -4,6 +4,7 @@ import inspect
 import math
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Tracker:
     each source.
 
     Args:
-        patience: an object that is missed for more seconds than this gets a new id. By default 2, and at least 3 frames.
+        patience: an object that is missed for more seconds than this gets a new id. By default 2, or 3 frames.
         start_conf: the score at which a box starts a track. By default 0.5, and in a stream it follows `conf`.
         agnostic: let an id follow an object whose class changes. By default not, or as the stream's `agnostic` says.
     """
@@ -89,7 +90,7 @@ class Tracker:
         self._timestamp = 0.0  # the source's time, with long gaps shortened
 
     def update(self, found: Detections, time: float) -> Detections:
-        """The next frame's detections with their ids, which are -1 where an object has none yet. `time` is in seconds."""
+        """The next frame's detections with their ids, which are -1 until an object has one. `time` is in seconds."""
         import supervision
 
         if not isinstance(found, Detections):
@@ -101,7 +102,7 @@ class Tracker:
         rows = np.flatnonzero((xyxy[:, 2:] > xyxy[:, :2]).all(1))
         scores = self._scaled_scores(found, xyxy)
         boxes = supervision.Detections(xyxy[rows], confidence=scores[rows], data={"row": rows})
-        tracked = self._botsort.update(boxes, timestamp=self._timestamp)
+        tracked: Any = self._botsort.update(boxes, timestamp=self._timestamp)
         ids = np.full(len(found), NO_TRACK, np.int64)
         if len(tracked):
             ids[tracked.data["row"]] = np.where(tracked.tracker_id < 0, NO_TRACK, tracked.tracker_id + 1)
