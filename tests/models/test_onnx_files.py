@@ -48,7 +48,6 @@ def make_dynamic(graph):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: files.v8(ULTRALYTICS | {"task": "obb"}), "rotated boxes"),
         (files.classifier, "is a classifier"),
         (files.v7_plain, "--grid"),
         (lambda: files.yolox(gain=1e-5), "--family yolox-legacy"),

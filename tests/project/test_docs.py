@@ -67,8 +67,7 @@ def test_its_blocks_run(page, folder, cli):
 
 
 @pytest.mark.slow
-def test_its_options_exist(page, cli, monkeypatch):
-    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)
+def test_its_options_exist(page, cli):
     for command, options in re.findall(r"(?m)(?:^|`|&& )yolort (\w+)([^`\n#]*)", page.read_text("utf-8")):
         if command in COMMANDS:
             known = re.findall(r"--[\w-]+", cli(command, "--help").out)

@@ -50,6 +50,9 @@ def command(
     no_rect: NoRectOption = False,
     bits: Annotated[int | None, typer.Option(help="The depth of 16-bit images that state none, such as 12.")] = None,
     track: Annotated[bool, typer.Option("--track", help="Give each object an id that follows it.")] = False,
+    patience: Annotated[
+        float | None, typer.Option(help="Track, and give a new id after this many seconds unseen.", show_default="2")
+    ] = None,
     fps: Annotated[
         float | None, typer.Option(help="Take at most this many frames of each second.", show_default="all")
     ] = None,
@@ -86,6 +89,7 @@ def command(
     from yolort.compiler.cache import plan_for
     from yolort.core.options import settle
     from yolort.detector import Detector
+    from yolort.video.pipeline.tracking import Tracker
     from yolort.video.writing.outputs import Outputs
     from yolort.video.writing.signals import terminate_as_interrupt
 
@@ -94,6 +98,7 @@ def command(
     for report in json_file, csv_file:
         refuse_overwrite(report, *inputs)
     paths: dict[str, Any] = {"save": save, "labels": labels, "csv": csv_file, "json": json_file, "crops": crops}
+    tracker = track if patience is None else Tracker(patience)
     found = Outputs(**paths).sources(sources)  # a mistake shows before a model is built
     region: dict[str, Any] = {**settle({"roi": None if roi is None else cast(Any, roi.split(","))})}
 
@@ -110,7 +115,7 @@ def command(
             options["subset"] = subset if is_file else _class_keys([subset], detector.names)
         quiet = "-" in (json_file, csv_file)
         tally = Tally(found, quiet, detector.settings(**options).max_det, None if tile or roi else detector.spec)
-        options |= {"tile": tile, "rect": not no_rect, "track": track, "fps": fps, "start": start, "end": end}
+        options |= {"tile": tile, "rect": not no_rect, "track": tracker, "fps": fps, "start": start, "end": end}
         options |= {"live": live, "timeout": timeout, "reconnect": reconnect, "nvdec": nvdec}
         options |= {"show": show, "hide_labels": hide_labels, "label_format": label_format.value, **paths}
         stack.enter_context(terminate_as_interrupt())
