@@ -21,7 +21,8 @@ from yolort.core.postprocess import Boxes, HostMemory, Postprocess, Thresholds
 from yolort.ops import reference
 from yolort.ops.device import KernelDevice
 
-_PHOTOS, _CROWDS = 20, (1_000, 10_000)
+_PHOTOS, _ALIGNED = (80, 640), (3, 320)  # classes, and the input's side
+_CROWDS = 20, (1_000, 10_000)
 _YOLOV3, _TRAINED = "yolov3-416", "yolo-fastest-xl-320"
 
 
@@ -262,7 +263,7 @@ def _loss_case(bench: Bench, title: str, spec: Spec, shapes: list[Any], config: 
 def loss(bench: Bench) -> Iterator[Case]:
     model = workloads.model(_YOLOV3, None)
     yield _loss_case(bench, _YOLOV3, model.spec, model.head_shapes(), ops.LossConfig.preset("yolo"), "region_loss")
-    for classes, side in (80, 640), (3, 320):
+    for classes, side in _ALIGNED:
         spec = Spec((side, side), (Head("distances", bins=16),) * 3, model.spec.names[:classes])
         shapes = [(64 + classes, side // stride, side // stride) for stride in (8, 16, 32)]
         title = f"task-aligned, YOLOv8 at {side} with {classes} classes"

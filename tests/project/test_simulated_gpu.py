@@ -24,7 +24,7 @@ def run(*arguments):
 @pytest.mark.parametrize(
     "tests",
     [
-        ["tests/backends"],
+        ["tests/backends", "tests/models/test_onnx_extras.py"],
         ["tests/training", "tests/video", "tests/ops/test_region_loss.py::test_autograd_under_autocast_and_compile"],
     ],
     ids=["runtime", "training and video"],
@@ -42,6 +42,7 @@ def test_the_gpu_checks_benchmarks_run(tmp_path):
 simulated_gpu.install()
 from benchmarks import __main__ as command, ceilings, frames, kernels, workloads
 workloads.SEEDED["yolov3-416"], frames.LARGE_BATCH, kernels._CROWDS = ("yolov3-tiny", 64), 2, (10, 100)
+kernels._ALIGNED = [(3, 64)]
 ceilings.flops_a_second = ceilings.bytes_a_second = lambda *_: 1e9  # their sizes are for a real GPU
 arguments = "preprocess postprocess loss frames --device cuda --models yolov3-416 --seconds 0.01 --out".split()
 sys.exit(command.main([*arguments, sys.argv[1]]))"""

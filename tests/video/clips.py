@@ -1,5 +1,6 @@
 """Small videos made for a test, and watching a stream's threads."""
 
+import json
 import threading
 import time
 from fractions import Fraction
@@ -92,3 +93,11 @@ def wait_for(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.01)
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 import yolort
 
@@ -28,3 +29,20 @@ def no_thread_is_left():
 
     yield
     wait_for(lambda: not stream_threads())
+
+
+@pytest.fixture
+def detect(cli, tiny_plan, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: cli("detect", tiny_plan, "--conf", 0.05, *arguments)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    from video.clips import moving
+
+    (tmp_path / "photos/inner").mkdir(parents=True)
+    for name, frame in zip(("a.png", "b [1].png", "inner/a.png"), moving(3), strict=True):
+        Image.fromarray(frame).save(tmp_path / "photos" / name)
+    (tmp_path / "photos/notes.txt").write_text("not an image")
+    return tmp_path / "photos"

@@ -69,5 +69,5 @@ def append_output(graph: onnx.GraphProto, spec: Spec, shapes: Sequence[tuple[int
 def metadata(spec: Spec, stride: int) -> dict[str, str]:
     """Python literals, as ultralytics reads them."""
     fields = {"names": dict(enumerate(spec.names)), "imgsz": list(spec.size[::-1]), "stride": stride, "batch": 1}
-    fields |= {"channels": 3, "end2end": not spec.postprocessing.nms}
+    fields |= {"channels": 3, "end2end": not spec.postprocessing.nms, "args": {"dynamic": False}}  # but for its batch
     return {"task": "detect"} | {key: repr(value) for key, value in fields.items()}
