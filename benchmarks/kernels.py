@@ -21,8 +21,9 @@ from yolort.core.postprocess import Boxes, HostMemory, Postprocess, Thresholds
 from yolort.ops import reference
 from yolort.ops.device import KernelDevice
 
-_PHOTOS, _ALIGNED = (80, 640), (3, 320)  # classes, and the input's side
-_CROWDS = 20, (1_000, 10_000)
+_ALIGNED = (80, 640), (3, 320)  # classes, and the input's side
+_PHOTOS = 20
+_CROWDS = 1_000, 10_000
 _YOLOV3, _TRAINED = "yolov3-416", "yolo-fastest-xl-320"
 
 

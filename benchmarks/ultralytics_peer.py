@@ -3,9 +3,11 @@
 import contextlib
 import importlib
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import onnx
 import torch
 from onnx import numpy_helper
@@ -26,7 +28,7 @@ FILES = {
     "pose": ("models/onnx/yolov8n-pose_640_float.onnx", "yolov8n-pose.yaml"),
     "obb": ("models/onnx/yolov8n-obb_1024_float.onnx", "yolov8n-obb.yaml"),
 }
-_METADATA = {"stride", "task", "batch", "imgsz", "names", "args", "kpt_shape", "channels"}
+_METADATA = {"stride", "task", "batch", "imgsz", "names", "kpt_shape", "channels"}
 
 
 def import_ultralytics(settings: Path) -> Any:
@@ -37,7 +39,12 @@ def import_ultralytics(settings: Path) -> Any:
     )
     import_onnxruntime()
     import_openvino()
-    return importlib.import_module("ultralytics")
+    library = importlib.import_module("ultralytics")
+    # Even offline it fetches this font, unless the file is there.
+    shutil.copy(
+        Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), library.utils.USER_CONFIG_DIR / "Arial.ttf"
+    )
+    return library
 
 
 def _export_dynamic(library: Any, file: Path, architecture: str, task: str, folder: Path) -> None:
@@ -47,7 +54,9 @@ def _export_dynamic(library: Any, file: Path, architecture: str, task: str, fold
     names = importlib.import_module("yaml").safe_load(metadata["names"])
     model = library.YOLO(architecture, task=task)
     model.model = type(model.model)(architecture, nc=len(names), verbose=False).eval().fuse(verbose=False)
-    model.model.names, model.model.task, model.model.args = names, task, {}
+    model.model.names = names
+    model.model.task = task
+    model.model.args = {"imgsz": 640, "data": None}
     weights = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in source.graph.initializer}
     model.model.load_state_dict({name: weights[name] for name in model.model.state_dict()})
     folder.mkdir()
@@ -55,7 +64,8 @@ def _export_dynamic(library: Any, file: Path, architecture: str, task: str, fold
         exported = model.export(format="onnx", dynamic=True, simplify=False)
         import_openvino().save_model(core().read_model(exported), "model.xml", False)
         described = {entry.key: entry.value for entry in onnx.load(exported).metadata_props}
-    (folder / "metadata.yaml").write_text("".join(f"{key}: {described[key]}\n" for key in described.keys() & _METADATA))
+    lines = [f"{key}: {described[key]}" for key in described.keys() & _METADATA]
+    (folder / "metadata.yaml").write_text("\n".join([*lines, "args: {dynamic: true}"]))
 
 
 def load(bench: Bench, task: str = "detect") -> Any:

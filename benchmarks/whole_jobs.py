@@ -93,7 +93,10 @@ def _val_case(bench: Bench, plan: Path, names: tuple[str, ...]) -> Case:
         model = ultralytics_peer.load(bench)
         return lambda: model.val(data=data, plots=False, verbose=False, project=bench.scratch).box.map
 
-    makers: dict[str, Maker] = {"yolort": lambda: lambda: evaluate(plan, data)["ap"], ultralytics_peer.NAME: theirs}
+    makers: dict[str, Maker] = {
+        "yolort": lambda: lambda: evaluate(plan, data, "val")["ap"],
+        ultralytics_peer.NAME: theirs,
+    }
     return compare("val on coco-val", makers, lambda ap: None if ap > 0.35 else f"its AP is {ap:.3f}", bench.seconds)
 
 

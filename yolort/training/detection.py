@@ -18,7 +18,7 @@ from yolort.drawing.sheets import SHEET_IMAGES
 from yolort.evaluation.in_torch import outputs
 from yolort.metrics.average_precision import CONF, IOU, average_precision
 from yolort.models.model import Model
-from yolort.ops.loss_config import AlignedLossConfig, loss_config
+from yolort.ops.loss_config import AlignedLossConfig, LossConfig, loss_config
 from yolort.ops.losses import either_loss
 from yolort.training.loader import BatchIndices
 from yolort.training.recipe import DetectionRecipe
@@ -51,6 +51,14 @@ def _as_input(pixels: Tensor, spec: Spec) -> Tensor:
 
 def _with_nms(spec: Spec, nms: bool) -> Spec:
     return replace(spec, postprocessing=replace(spec.postprocessing, nms=nms, multi_label=not nms))
+
+
+def _parts(config: LossConfig | AlignedLossConfig) -> list[LossConfig | AlignedLossConfig]:
+    """One positive an object teaches boxes slowly. So only the classes are one to one, since they choose the box."""
+    if not isinstance(config, AlignedLossConfig) or not config.one_to_one:
+        return [config]
+    classes = replace(config, box_weight=0, distance_weight=0)
+    return [classes, replace(config, class_weight=0, candidates=AlignedLossConfig.candidates, one_to_one=False)]
 
 
 class Detection(Task):
@@ -103,10 +111,13 @@ class Detection(Task):
     def loss(self, network: nn.Module, batch: tuple[Tensor, ...], seen: int) -> Tensor:
         pixels, truths = batch
         spec = replace(self.spec, size=(pixels.shape[2], pixels.shape[1]))
-        loss = either_loss(network(_as_input(pixels, spec)), truths, spec, self.config, seen)
+        heads = network(_as_input(pixels, spec))
+        loss, *others = (either_loss(heads, truths, spec, config, seen) for config in _parts(self.config))
+        total = sum((other.total for other in others), loss.total)
+        terms = sum((other.terms for other in others), loss.terms)
         boxes = (truths[..., 0] >= 0).sum().clamp(min=1)
         shares = torch.stack([loss.moved.sum(), loss.lost.sum() + loss.invalid.sum()]) / boxes
-        return torch.cat([loss.total[None], loss.terms.mean(0), shares])
+        return torch.cat([total[None], terms.mean(0), shares])
 
     def _detect(
         self, model: Model, images: int, variants: Sequence[ops.Settings]
