@@ -14,6 +14,7 @@ YOLORT_INLINE float logit_of(const Values& values, int i) { return clamped(value
 struct Distribution {
   float shift = -INFINITY, sum = 0, mean = 0;
 
+  Distribution() = default;
   YOLORT_INLINE Distribution(const Values& values, int first, int bins) {
     for (int bin = 0; bin < bins; ++bin) shift = larger(logit_of(values, first + bin), shift);
     for (int bin = 0; bin < bins; ++bin) {
@@ -77,7 +78,11 @@ class Alignment {
     const Head& head = heads_.head[prediction.head];
     float numbers[4];
     for (int side = 0; side < 4; ++side) numbers[side] = box_number(head, prediction.branch(kBoxBranch), side);
-    const DualBox found = box_from(head, prediction, numbers);
+    predict(box, prediction, numbers);
+  }
+
+  YOLORT_INLINE void predict(int box, const Prediction& prediction, const float (&numbers)[4]) const {
+    const DualBox found = box_from(heads_.head[prediction.head], prediction, numbers);
     positives[box] = {found.x.value, found.y.value, found.width.value, found.height.value, 0, -1, 0, 0};
   }
 
@@ -99,6 +104,12 @@ class Alignment {
   YOLORT_INLINE float overlap(int box, int t) const {
     const Positive& one = positives[box];
     return larger(ciou({one.x, one.y, one.width, one.height}, truths[t]).value, 0.f);
+  }
+
+  // At least `overlap`, and far cheaper: the IoU, with room for rounding.
+  YOLORT_INLINE float overlap_bound(int box, const Box& truth) const {
+    const Positive& one = positives[box];
+    return iou(DualBox{one.x, one.y, one.width, one.height}, truth).value * 1.001f;
   }
 
   // 0 where the box has no alignment with the truth.
@@ -230,7 +241,12 @@ class AlignedBox {
       add(gate + 1 + k, weight * (logistic(logit) - (k == label)));
     }
     float numbers[4];
-    for (int side = 0; side < 4; ++side) numbers[side] = box_number(head_, values, side);
+    Distribution sides[4];
+#pragma unroll
+    for (int side = 0; side < 4; ++side) {
+      if (head_.bins > 1) sides[side] = Distribution(values, side * head_.bins, head_.bins);
+      numbers[side] = head_.bins > 1 ? sides[side].mean : logit_of(values, side);
+    }
     const Dual overlap_term =
         (1.f - alignment.ciou(box_from(head_, prediction_, numbers), truth)) * (target * params_.box_weight);
     terms.box = overlap_term.value;
@@ -239,7 +255,7 @@ class AlignedBox {
       const float weight = head_.layout.coding == BoxCoding::kDistances ? target * params_.distance_weight / 4 : 0;
       const float wanted = distance_to(box_of(truth, heads_), side);
       terms.box += head_.bins == 1 ? absolute_term(side, numbers[side] - wanted, weight, overlap_term.by[side])
-                                   : distribution_term(side, wanted, weight, overlap_term.by[side]);
+                                   : distribution_term(side, sides[side], wanted, weight, overlap_term.by[side]);
     }
     return terms;
   }
@@ -264,16 +280,18 @@ class AlignedBox {
   }
 
   // Cross-entropy with the two bins around the distance.
-  YOLORT_INLINE float distribution_term(int side, float wanted, float weight, float by_number) const {
+  YOLORT_INLINE float distribution_term(int side, const Distribution& found, float wanted, float weight,
+                                        float by_number) const {
     const Values values = prediction_.branch(kBoxBranch);
     const int first = side * head_.bins;
-    const Distribution found(values, first, head_.bins);
     const float distance = clamped(wanted, 0.f, head_.bins - 1.01f);
     float loss = logf(found.sum);
     for (int bin = 0; bin < head_.bins; ++bin) {
-      const float shifted = logit_of(values, first + bin) - found.shift, probability = exponential(shifted) / found.sum;
+      const float shifted = logit_of(values, first + bin) - found.shift;
       const float share = larger(1 - fabsf(bin - distance), 0.f);
       loss -= share * shifted;
+      if (!tensor_.data) continue;
+      const float probability = exponential(shifted) / found.sum;
       add(first + bin, weight * (probability - share) + by_number * probability * (bin - found.mean));
     }
     return weight * loss;
