@@ -28,7 +28,8 @@ JsonOption = Annotated[
 ]
 DeviceOption = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="the best at hand")]
 ModelOption = Annotated[
-    str | None, typer.Option(help="A built-in name, a Darknet .cfg or a checkpoint.", show_default="the newest run")
+    str | None,
+    typer.Option(help="An ONNX file, a built-in name, a .cfg or a checkpoint.", show_default="the newest run"),
 ]
 WeightsOption = Annotated[Path | None, typer.Option(help="Darknet weights.", show_default="the model's own")]
 NamesOption = Annotated[Path | None, typer.Option(help="Class names, one a line.", show_default="the model's own")]

@@ -29,7 +29,7 @@ def command(
     names: NamesOption = None,
     size: SizeOption = None,
     resize: ResizeOption = None,
-    nms: Annotated[bool, typer.Option("--nms", help="For ONNX: end with decode and NMS, not the raw heads.")] = False,
+    nms: Annotated[bool, typer.Option("--nms", help="For ONNX: end with NMS.")] = False,
     conf: Annotated[float, typer.Option(help="With --nms: the score to pass.")] = 0.25,
     iou: Annotated[float, typer.Option(help="With --nms: the overlap that suppresses.")] = 0.45,
     max_det: Annotated[int, typer.Option(help="With --nms: the most detections an image.")] = 300,
