@@ -117,7 +117,7 @@ def _colour_samples(image: Any) -> np.ndarray:
         import imagecodecs
 
     image.fp.seek(0)
-    samples = np.asarray(imagecodecs.imread(image.fp.read(), codec=_CODECS[image.format]))
+    samples = np.asarray(getattr(imagecodecs, f"{_CODECS[image.format]}_decode")(image.fp.read()))
     is_planar = image.format == "TIFF" and image.tag_v2.get(Tag.PlanarConfiguration) == 2
     return np.moveaxis(samples, 0, 2) if is_planar else samples
 
