@@ -151,7 +151,8 @@ def test_one_wrong_anchor_is_refused_even_if_no_picture_uses_it(name, engine, da
 def test_the_record_alone_has_the_same_teeth(name, engine, data):
     model, graph, expectations = trained(data, name)
     recorded = {
-        case: Expectation.from_json(json.loads(json.dumps(one.to_json()))) for case, one in expectations.items()
+        case: Expectation.from_json(json.loads(json.dumps(one.to_json(model.spec))))
+        for case, one in expectations.items()
     }
     assert "outputs" in verified(model, graph, recorded, engine)
     for change, named in FAULTS.values():

@@ -54,8 +54,10 @@ def test_the_build_verifies_three_shapes(record):
 )
 def test_a_frame_is_padded_only_to_the_stride(rows, columns, size, file, detector):
     frame = PHOTO[:rows, :columns]
-    assert_same_boxes(detector(frame), boxes_at(size, file, frame, detector.settings()), least=5)
-    assert_same_boxes(detector(frame, rect=False), boxes_at((160, 160), file, frame, detector.settings()), least=5)
+    for rect, computed in (True, size), (False, (160, 160)):
+        found, wanted = detector(frame, rect=rect), boxes_at(computed, file, frame, detector.settings())
+        clear = wanted[1][-1] + 1e-4  # boxes in the grey padding tie, and max_det may cut among them
+        assert_same_boxes(found[found.confidence > clear], tuple(part[wanted[1] > clear] for part in wanted), least=5)
 
 
 def test_no_shape_leaves_a_trace_in_a_later_one(detector):

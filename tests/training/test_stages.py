@@ -57,7 +57,7 @@ def test_the_three_commands(cli, classes, shapes, tmp_path, classifier, detector
     assert cli("train", shapes, *model, "--size", 64, "--freeze", 1, "--out", "detector", *common).code == 0
     backbone = load_model("high").network.backbone_parameters()
     assert all(map(torch.equal, backbone, load_model("detector").network.backbone_parameters()))
-    assert "not a plan" in cli("val", "detector/best.safetensors", shapes).err
+    assert "AP50" in cli("val", "detector/best.safetensors", shapes).out
 
 
 def test_top_scores_of_darknet_weights_worked_out_on_paper(tmp_path):

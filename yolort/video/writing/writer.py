@@ -169,18 +169,22 @@ class VideoWriter:
             self._held, packet.duration = None, until - packet.pts
             self._container.mux(packet)
 
+    def _flush(self, end: int, whole: bool) -> None:
+        self._encode(None)
+        self._store_held(end)
+        if self._sound:
+            self._sound.write_until(math.inf if whole else float(end * _TICK))
+            self._sound.flush()
+
     def close(self, whole: bool = False) -> None:
         """`whole` says that the source has ended, so that sound beyond its last frame belongs in the file."""
         self._is_closed = True
-        if self._container is None or self._last_pts is None:
+        if self._container is None:
             return
         with self._writing():
             try:
-                self._encode(None)
-                self._store_held(self._last_pts + self._step)
-                if self._sound:
-                    self._sound.write_until(math.inf if whole else float((self._last_pts + self._step) * _TICK))
-                    self._sound.flush()
+                if self._last_pts is not None:
+                    self._flush(self._last_pts + self._step, whole)
             finally:
                 container, self._container = self._container, None
                 container.close()
