@@ -1,4 +1,4 @@
-// Five launches: a thread for each box decodes it; a warp for each truth claims its best boxes; a block for each image
+// Five launches: a thread for each box decodes it; a block for each truth claims its best boxes; one for each image
 // settles the claims and sets the targets; a thread for each box writes its terms and gradient; and the blocks' sums
 // are added in a fixed order. No floating-point atomics, so every run gives the same bits.
 #include "common/aligned_terms.h"
@@ -16,28 +16,39 @@ __global__ void __launch_bounds__(kLossBlock, 2)
   if (box < heads.boxes) Alignment(heads, problem, blockIdx.y).predict(box);
 }
 
-// Each round finds the best key below the last round's.
-__global__ void __launch_bounds__(kWarp)
+// Each round finds the best key below the last round's. A thread keeps its best two, so it seldom looks again.
+__global__ void __launch_bounds__(kLossBlock, 2)
     claim_kernel(const __grid_constant__ Heads heads, const __grid_constant__ AlignedLossProblem problem) {
+  constexpr Key kUnknown = ~Key{0};
+  __shared__ Key warps[2][kLossBlock / kWarp];  // rounds take turns, so that each needs only one barrier
   const Alignment alignment(heads, problem, blockIdx.y);
-  const int t = blockIdx.x, lane = threadIdx.x;
-  if (lane == 0) alignment.best[t] = {};
+  const int t = blockIdx.x, thread = threadIdx.x;
+  if (thread == 0) alignment.best[t] = {};
   if (!alignment.is_box(t)) return;
-  Key bound = ~Key{0};
+  Key bound = kUnknown, first = kUnknown, second = kUnknown;
   for (int round = 0; round < alignment.choices(); ++round) {
-    Key best = 0;
-    alignment.for_each_candidate(t, lane, kWarp, [&](int box) {
-      const Key key = alignment.key_of(box, t, alignment.overlap(box, t));
-      if (key < bound) best = larger(best, key);
-    });
-    for (int gap = kWarp / 2; gap > 0; gap /= 2) best = larger(best, __shfl_xor_sync(kAllLanes, best, gap));
-    if (best == 0) return;
-    if (lane == 0) {
-      Positive& chosen = alignment.positives[Alignment::box_in(best)];
-      atomicAdd(&chosen.claims, 1);
-      atomicMax(&chosen.owner, t);
+    if (first == kUnknown) {
+      first = second = 0;
+      alignment.for_each_candidate(t, thread, kLossBlock, [&](int box) {
+        const Key key = alignment.key_of(box, t, alignment.overlap(box, t));
+        if (key >= bound) return;
+        second = larger(second, smaller(first, key));
+        first = larger(first, key);
+      });
     }
+    Key best = first;
+    for (int gap = kWarp / 2; gap > 0; gap /= 2) best = larger(best, __shfl_xor_sync(kAllLanes, best, gap));
+    if (thread % kWarp == 0) warps[round % 2][thread / kWarp] = best;
+    __syncthreads();
+    for (const Key other : warps[round % 2]) best = larger(best, other);
+    if (best == 0) return;
     bound = best;
+    if (first != best) continue;
+    Positive& chosen = alignment.positives[Alignment::box_in(best)];
+    atomicAdd(&chosen.claims, 1);
+    atomicMax(&chosen.owner, t);
+    first = second;
+    second = kUnknown;
   }
 }
 
@@ -100,7 +111,7 @@ void aligned_loss(const Heads& heads, const AlignedLossProblem& problem, Stream 
   const int blocks = blocks_for(heads.boxes, kLossBlock);
   auto* sums = reinterpret_cast<LossTerms*>(Alignment(heads, problem, 0).target_sums + heads.batch);
   launch(predict_kernel, dim3(blocks, heads.batch), kLossBlock, stream, heads, problem);
-  launch(claim_kernel, dim3(problem.truth_count, heads.batch), kWarp, stream, heads, problem);
+  launch(claim_kernel, dim3(problem.truth_count, heads.batch), kLossBlock, stream, heads, problem);
   launch(settle_kernel, heads.batch, kLossBlock, stream, heads, problem);
   launch(terms_kernel, dim3(blocks, heads.batch), kLossBlock, stream, heads, problem, sums);
   launch(total_kernel, heads.batch, kWarp, stream, sums, blocks, problem.terms);
