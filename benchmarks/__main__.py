@@ -39,7 +39,10 @@ SECTIONS = {
     "busy": ("The network alone, beside one busy process", networks.beside_a_busy_process),
     "layers": ("The network by layer, on yolort's CPU kernels", layers.run),
     "frames": ("1080p frame to boxes", frames.run),
-    "exports": ("1080p frame to boxes, from ultralytics' exports, at 640x384 on the CPU", exports.run),
+    "exports": (
+        "1080p frame to boxes, from ultralytics' exports: at 640x384 on a CPU, and 640x640 on a GPU",
+        exports.run,
+    ),
     "avx2": ("The same call, with both held to older instruction sets", exports.held_to_avx2),
     "threads": ("The same call on the CPU, by threads", exports.by_threads),
     "startup": ("A new process to its first boxes", startup.run),

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import frames, networks, openvino_peer, runtimes, workloads
+from benchmarks import frames, networks, openvino_peer, runtimes, torch_peers, workloads
 from benchmarks.compare import Bench, Case, Maker, box_fault, compare
 from benchmarks.peers import NotAvailableError, Result
 from yolort import _C, Detector
@@ -26,6 +26,7 @@ from yolort.core.frame import as_frame
 from yolort.core.plan import Plan
 from yolort.core.settings import Settings
 from yolort.core.threads import usable_cores
+from yolort.evaluation import latency
 from yolort.graph.imported_model import ImportedModel
 
 _CALIBRATION_PHOTOS = 24
@@ -108,12 +109,26 @@ def _on_cpu(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
 def _on_gpu(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
     model = workloads.imported(name, bench.data)
     detector = frames.detector_for(stack, frames.built(bench, workloads.in_data(bench.data, workloads.IMPORTED[name])))
-    places = {"a device frame": torch.from_numpy(workloads.frame()).cuda(), "a host frame": workloads.frame()}
+    places: dict[str, Any] = {
+        "a device frame": torch.from_numpy(workloads.frame()).cuda(),
+        "a host frame": workloads.frame(),
+    }
     ours = f"yolort {detector.info.backend}, {detector.engine.precision}"
     makers: dict[str, Maker] = {
         f"{ours}, {place}": functools.partial(_checked, detector, frame, model) for place, frame in places.items()
     }
-    return compare(name, makers, None, bench.seconds)
+
+    def peer() -> Callable[[], Result]:
+        call = torch_peers.compiled_export(model, places["a device frame"], detector.settings())
+        if fault := box_fault(call(), _reference_boxes(model, detector.settings()), workloads.CONF):
+            raise ValueError(fault)
+        return call
+
+    makers["torch.compile + torchvision, fp16, a device frame"] = peer
+    case = compare(name, makers, None, bench.seconds)
+    stages = latency.bench(detector, places["a device frame"], bench.seconds)["stages_ms"]
+    case.facts["stages"] = ", ".join(f"{stage} {ms:.3f} ms" for stage, ms in stages.items())
+    return case
 
 
 def _on_each_number_of_threads(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 
 from benchmarks.peers import Result, opencv
-from benchmarks.torch_peers import on_bytes, require, torch_threads
+from benchmarks.torch_peers import decoded_and_suppressed, on_bytes, require, torch_threads
 from yolort import ops
 from yolort.backends.openvino.network import core
 from yolort.graph.imported_model import ImportedModel
 
 _GREY = 114, 114, 114
-_LABEL = 6  # its word in a record of csrc/include/yolort/decode.h
 
 
 def _import_nncf() -> Any:
@@ -46,8 +45,6 @@ def pipeline(
     The network ends at its heads, and yolort's kernel decodes them, which is faster than the file's own tail.
     """
     require("torchvision")
-    from torchvision.ops import batched_nms
-
     spec = model.spec
     settings = replace(settings, multi_label=False)
     network = core().read_model(model.graph.SerializeToString())
@@ -65,16 +62,6 @@ def pipeline(
         picture, scale, margins = _letterbox(frame, spec.size)
         heads = [torch.from_numpy(head) for head in run(picture)]
         with torch_threads(1):  # or torch's threads and the runtime's would fight over the cores
-            candidates = ops.decode(heads, spec, settings)
-            passing = candidates.best[0].nonzero()[:, 0]
-            records = candidates.postprocess.records[0, passing]
-            xyxy, scores, classes = records[:, :4].view(torch.float32), candidates.best[0, passing], records[:, _LABEL]
-            kept = (
-                batched_nms(xyxy, scores, classes, settings.iou)
-                if spec.postprocessing.nms
-                else scores.argsort().flip(0)
-            )
-        boxes = ((xyxy[kept].numpy() - margins * 2) / scale).clip(0, frame.shape[1::-1] * 2)
-        return boxes, scores[kept].numpy(), classes[kept].numpy()
+            return decoded_and_suppressed(heads, spec, settings, scale, margins, frame.shape[1::-1])
 
     return detect

@@ -22,7 +22,9 @@ _FLAGS = "avx2", "avx512f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_tile"
 def machine() -> dict[str, str]:
     info = dict(re.findall(r"(?m)^([^\t\n]+)\t*: (.*)$", Path("/proc/cpuinfo").read_text()))
     flags = [flag for flag in _FLAGS if flag in info.get("flags", info.get("Features", "")).split()]
-    git = subprocess.run("git describe --always", shell=True, cwd=Path(__file__).parent, capture_output=True, text=True)
+    git = subprocess.run(
+        "git describe --always --dirty", shell=True, cwd=Path(__file__).parent, capture_output=True, text=True
+    )
     installed = [one for name in _PACKAGES for one in importlib.metadata.distributions(name=name)]
     return {
         "date": datetime.date.today().isoformat(),

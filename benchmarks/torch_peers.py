@@ -5,6 +5,7 @@ import copy
 import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,14 @@ from yolort.backends.openvino.importing import import_openvino
 from yolort.backends.openvino.network import core
 from yolort.core.frame import as_frame
 from yolort.core.installation import is_installed
+from yolort.core.preprocessing import placement
+from yolort.graph.imported_model import ImportedModel
+from yolort.graph.lowering import lower
 from yolort.models.darknet.layers import Weighted
-from yolort.ops import Settings, reference
+from yolort.models.network_module import NetworkModule
+from yolort.ops import Settings, decode, reference
+
+_LABEL = 6  # its word in a record of csrc/include/yolort/decode.h
 
 
 def require(module: str) -> None:
@@ -183,3 +190,44 @@ def torch_pipeline(model: Model, frames: Tensor, dtype: torch.dtype, compiled: b
         run: Callable[[], Tensor] = Graphed(torch.compile(forward, dynamic=False)) if compiled else forward
         detect(CONF)
     return detect
+
+
+def decoded_and_suppressed(
+    heads: Sequence[Tensor],
+    spec: Spec,
+    settings: Settings,
+    scale: float,
+    margins: tuple[int, int],
+    frame_size: tuple[int, ...],
+) -> Result:
+    """yolort's decode, which is faster than an export's own tail, then torchvision's NMS, in a letterboxed frame."""
+    from torchvision.ops import batched_nms
+
+    candidates = decode(heads, spec, settings)
+    passing = candidates.best[0].nonzero()[:, 0]
+    records = candidates.postprocess.records[0, passing]
+    xyxy, scores, classes = records[:, :4].view(torch.float32), candidates.best[0, passing], records[:, _LABEL]
+    kept = batched_nms(xyxy, scores, classes, settings.iou) if spec.postprocessing.nms else scores.argsort().flip(0)
+    found = torch.column_stack([xyxy, scores, classes])[kept].numpy(force=True)
+    return ((found[:, :4] - margins * 2) / scale).clip(0, frame_size * 2), found[:, 4], found[:, 5].astype(int)
+
+
+def compiled_export(model: ImportedModel, frame: Tensor, settings: Settings) -> Callable[[], Result]:
+    """An export's letterbox and network in fp16, compiled by torch into one CUDA graph."""
+    require("torchvision")
+    spec, frame_size = model.spec, (frame.shape[1], frame.shape[0])
+    network = NetworkModule(lower(model.graph), {})
+    network.to(frame.device, torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    left, top, width, height = placement(frame_size, spec.size, spec.resize, spec.preprocessing)
+    margins = left, spec.size[0] - width - left, top, spec.size[1] - height - top
+    fitted = replace(spec, size=(width, height))
+
+    def forward() -> Any:
+        pixels = resized(frame[None], fitted, torch.float16)
+        return network(functional.pad(pixels, margins, value=spec.preprocessing.fill / 255))
+
+    torch.compiler.reset()
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        run = Graphed(torch.compile(forward, dynamic=False))
+    settings = replace(settings, multi_label=False)
+    return lambda: decoded_and_suppressed(run(), spec, settings, width / frame_size[0], (left, top), frame_size)

@@ -1,4 +1,4 @@
-"""What one frame asks of a GPU on the cuda backend. It is counted, not timed, so it needs none.
+"""What one frame asks of an H100 on the cuda backend. It is counted, not timed, so it needs none.
 
 The network runs on the CPU, and each call into torch that is not a view or an allocation counts as a launch. cuDNN may
 split a convolution into more launches, which only a GPU can show.
@@ -19,14 +19,15 @@ from benchmarks import workloads
 from benchmarks.compare import Bench, Case
 from benchmarks.peers import NotAvailableError
 from yolort import _C
-from yolort.backends.cudnn import LoweredNetwork
+from yolort.backends.cuda_network.network import LoweredNetwork
 from yolort.core.plan import PlanInfo
 from yolort.graph.imported_model import ImportedModel
 from yolort.graph.lowering import lower
 from yolort.ops.device import KernelDevice
 
 _HALF = 2  # bytes
-_FREE = "empty", "_unsafe_view"
+_MULTIPROCESSORS = 132  # of an H100
+_FREE = "empty", "new_empty", "_unsafe_view"
 
 
 class Traffic(TorchDispatchMode, KernelDevice):
@@ -51,11 +52,15 @@ class Traffic(TorchDispatchMode, KernelDevice):
 
     @contextlib.contextmanager
     def kernels(self) -> Iterator[Any]:
-        yield mock.Mock(epilogue=lambda *arguments: self.count("epilogue", arguments))
+        yield mock.Mock(
+            epilogue=lambda *arguments: self.count("epilogue", arguments),
+            window_layer=lambda kind, *arguments: self.count(f"own {kind}", arguments),
+            tensor_core_multiprocessors=lambda: _MULTIPROCESSORS,
+        )
 
     def attention(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         """On a GPU it is one kernel, which writes each token's heads side by side. On the CPU it may be many."""
-        result = torch.empty(values.transpose(1, 2).shape).transpose(1, 2)
+        result = values.new_empty(values.transpose(1, 2).shape).transpose(1, 2)
         self.count("attention", queries, keys, values, result)
         return result
 
@@ -63,13 +68,16 @@ class Traffic(TorchDispatchMode, KernelDevice):
 @torch.no_grad()
 def traffic_of(model: ImportedModel) -> Traffic:
     traffic = Traffic()
-    info = PlanInfo(model.spec, "cuda", "fp32", 1, 1000, model.head_shapes)
+    info = PlanInfo(model.spec, "cuda", "fp16", 1, 1000, model.head_shapes)
     network = LoweredNetwork(lower(model.graph).with_branches(model.spec), info, traffic)
     width, height = model.spec.size
-    images = traffic.empty((1, _C.INTERLEAVED_CHANNELS, height, width), channels_last=True).zero_()
+    images = traffic.empty((1, _C.INTERLEAVED_CHANNELS, height, width), torch.float16, True).zero_()
+    network.run(images)  # which packs the weights
+    traffic.launches.clear()
+    traffic.bytes.clear()
     traffic.count("preprocess", images, besides=2 * height * workloads.frame()[0].nbytes)
     with traffic, mock.patch("torch.nn.functional.scaled_dot_product_attention", traffic.attention):
-        network.run(images, traffic)
+        network.run(images)
     boxes = model.spec.head_fields().box_count(model.head_shapes)
     traffic.count("decode, with no candidates", besides=(_HALF + 4) * boxes)
     traffic.count("NMS, with no candidates", besides=4 * boxes + 28 * info.max_det)

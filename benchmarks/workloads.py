@@ -90,6 +90,8 @@ def label(name: str) -> str:
 def photos(data: Path | None, count: int) -> list[np.ndarray]:
     """BGR, from coco-val."""
     paths = images_in(in_data(data, "coco-val/val2017"))
+    if len(paths) < count:
+        raise NotAvailableError(f"it needs {count} photos in coco-val/val2017")
     return [np.ascontiguousarray(read_rgb(path)[..., ::-1]) for path in paths[:: len(paths) // count][:count]]
 
 

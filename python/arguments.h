@@ -37,6 +37,12 @@ inline Activation activation_from(py::handle fields) {
   return {static_cast<ActivationKind>(kind), slope};
 }
 
+// From yolort.core.network.operations.Window.
+inline Window window_from(py::handle fields) {
+  return {field<int>(fields, "rows"),     field<int>(fields, "columns"), field<int>(fields, "stride"),
+          field<int>(fields, "dilation"), field<int>(fields, "top"),     field<int>(fields, "left")};
+}
+
 // From yolort.core.heads.HeadFields.
 inline HeadSpec head_spec_from(py::handle fields) {
   HeadSpec spec;

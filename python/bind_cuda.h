@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bind_ops.h"
-#include "yolort/epilogue.h"
+#include "layer_arguments.h"
 
 namespace yolort::python {
 
@@ -37,46 +37,20 @@ struct Cuda {
     cuda::preprocess(Tensor(table, "table", kOnDevice).as<Frame>("uint8", {input.batch, sizeof(Frame)}), input, stream);
   }
 
-  // Some channels of a channels-last tensor that has the batch, grid and type of `like`.
-  static Pixels pixels_of(const Tensor& tensor, const Tensor& like) {
-    tensor.expect_shape({like.shape[0], -1, like.shape[2], like.shape[3]});
-    tensor.expect(tensor.dtype == like.dtype, "must have the type of the values");
-    const auto &shape = tensor.shape, &strides = tensor.strides;
-    const int64_t pitch = shape[3] > 1 ? strides[3] : shape[2] > 1 ? strides[2] : shape[0] > 1 ? strides[0] : shape[1];
-    const int64_t wanted[] = {shape[2] * shape[3] * pitch, 1, shape[3] * pitch, pitch};
-    for (int axis = 0; axis < 4; ++axis) {
-      tensor.expect(shape[axis] == 1 || strides[axis] == wanted[axis], "must be channels-last");
-    }
-    return {tensor.data, pitch};
+  void epilogue(py::object values, py::object fields) const {
+    const Tensor tensor(values, "values", kOnDevice);
+    const Epilogue epilogue = epilogue_from(fields, kOnDevice);
+    tensor.expect(tensor.float_type() == epilogue.dtype && tensor.size() == epilogue.pixels * epilogue.channels &&
+                      tensor.shape.size() == 4 && tensor.shape[1] == epilogue.channels,
+                  "must have the type and the shape that the epilogue takes");
+    cuda::epilogue(pixels_of(tensor), epilogue, stream);
   }
 
-  // Each output comes with the first of the result's channels that it takes.
-  void epilogue(py::object values, py::object bias, py::object before, py::object residual, py::object after,
-                const std::vector<std::pair<py::object, int32_t>>& outputs) const {
-    const Tensor tensor(values, "values", kOnDevice);
-    tensor.expect(tensor.shape.size() == 4 && tensor.size() > 0, "must be [batch, channels, rows, columns]");
-    require(outputs.size() <= kMaxEpilogueOutputs, "the epilogue has too many outputs");
-    Epilogue epilogue{};
-    epilogue.values = pixels_of(tensor, tensor);
-    epilogue.channels = tensor.shape[1];
-    epilogue.pixels = tensor.size() / epilogue.channels;
-    epilogue.dtype = tensor.float_type();
-    epilogue.before = activation_from(before);
-    epilogue.after = activation_from(after);
-    if (!bias.is_none()) epilogue.bias = Tensor(bias, "bias", kOnDevice).as<float>("float32", {epilogue.channels});
-    if (!residual.is_none()) {
-      const Tensor added(residual, "residual", kOnDevice);
-      added.expect(added.shape == tensor.shape, "must have the shape of the values");
-      epilogue.residual = pixels_of(added, tensor);
-    }
-    EpilogueOutput* next = epilogue.outputs;
-    for (const auto& [object, first] : outputs) {
-      const Tensor output(object, "each output", kOnDevice, Access::kWrite);
-      const Pixels pixels = pixels_of(output, tensor);
-      output.expect(first >= 0 && first + output.shape[1] <= epilogue.channels, "must take channels of the values");
-      *next++ = {pixels, first, static_cast<int32_t>(output.shape[1])};
-    }
-    cuda::epilogue(epilogue, stream);
+  void window_layer(const std::string& kind, py::object window, py::object input, py::object weights,
+                    py::object epilogue) const {
+    const WindowLayer layer = window_layer_from(kind, window, input, weights, epilogue, kOnDevice);
+    if (layer.kind == WindowKind::kConvolution) return cuda::convolution(layer, stream);
+    cuda::channelwise(layer, stream);
   }
 
   static void bind(py::module_& module) {
@@ -84,7 +58,9 @@ struct Cuda {
         .def(py::init([](uintptr_t stream) { return Cuda{reinterpret_cast<Stream>(stream)}; }))
         .def("describe", &Cuda::describe)
         .def("preprocess", &Cuda::preprocess)
-        .def("epilogue", &Cuda::epilogue);
+        .def("epilogue", &Cuda::epilogue)
+        .def("window_layer", &Cuda::window_layer)
+        .def("tensor_core_multiprocessors", [](const Cuda&) { return cuda::tensor_core_multiprocessors(); });
   }
 };
 

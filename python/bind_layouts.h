@@ -4,10 +4,10 @@
 #include "tensor.h"
 #include "yolort/aligned_loss.h"
 #include "yolort/decode.h"
-#include "yolort/epilogue.h"
 #include "yolort/masks.h"
 #include "yolort/preprocess.h"
 #include "yolort/region_loss.h"
+#include "yolort/window_layer.h"
 
 namespace yolort::python {
 
@@ -53,6 +53,10 @@ inline void bind_layouts(py::module_& module) {
   module.attr("MAX_HEADS") = kMaxHeads;
   module.attr("MAX_ANCHORS") = kMaxAnchors;
   module.attr("MAX_EPILOGUE_OUTPUTS") = kMaxEpilogueOutputs;
+  module.attr("PACK") = kPack;
+  module.attr("WEIGHT_BLOCK") = kWeightBlock;
+  module.attr("MAX_LAYER_ELEMENTS") = kMaxLayerElements;
+  module.attr("MAX_LAYER_DEPTH") = kMaxLayerDepth;
   module.attr("ENGINE_MASK_BYTES") = kEngineMaskBytes;
   module.attr("MAX_BINS") = kMaxBins;
 }

@@ -25,14 +25,8 @@ Span span_from(py::handle operation, const char* name) {
   return {static_cast<const char*>(array.data()), array.size()};
 }
 
-Window window_from(py::handle operation) {
-  const py::object window = operation.attr("window");
-  return {field<int>(window, "rows"),     field<int>(window, "columns"), field<int>(window, "stride"),
-          field<int>(window, "dilation"), field<int>(window, "top"),     field<int>(window, "left")};
-}
-
 Filter filter_from(py::handle convolution) {
-  return {window_from(convolution), span_from(convolution, "weights"), span_from(convolution, "bias"),
+  return {window_from(convolution.attr("window")), span_from(convolution, "weights"), span_from(convolution, "bias"),
           activation_from(convolution.attr("activation"))};
 }
 
@@ -64,7 +58,7 @@ Operation operation_from(py::handle step) {
     read_convolution(source, operation);
   } else if (name == "Pool") {
     operation.kind = field<bool>(source, "average") ? Kind::kAveragePool : Kind::kMaxPool;
-    operation.window = window_from(source);
+    operation.window = window_from(source.attr("window"));
     operation.counts_padding = field<bool>(source, "counts_padding");
   } else if (name == "GlobalPool") {
     operation.kind = field<bool>(source, "average") ? Kind::kGlobalAveragePool : Kind::kGlobalMaxPool;

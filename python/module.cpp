@@ -3,6 +3,7 @@
 #include "bind_layouts.h"
 #include "bind_ops.h"
 #include "bind_paint.h"
+#include "common/pixels.h"
 #include "yolort/outline.h"
 #ifdef YOLORT_CUDA_VERSION
 #include "bind_cuda.h"
@@ -56,12 +57,32 @@ py::array_t<int32_t> outline(py::object mask) {
   return py::array_t<int32_t>({corners.size(), size_t{2}}, reinterpret_cast<const int32_t*>(corners.data()));
 }
 
-py::tuple placement(int frame_width, int frame_height, int width, int height, py::object fields) {
+Frame placed(int frame_width, int frame_height, int width, int height, py::object fields) {
   Frame frame{};
   frame.width = frame_width;
   frame.height = frame_height;
   place(frame, width, height, placement_from(fields));
+  return frame;
+}
+
+py::tuple placement(int frame_width, int frame_height, int width, int height, py::object fields) {
+  const Frame frame = placed(frame_width, frame_height, width, height, fields);
   return py::make_tuple(frame.left, frame.top, frame.fitted_width, frame.fitted_height);
+}
+
+// For each row of a frame, whether preprocess gives it any weight.
+py::array_t<bool> rows_read(int frame_width, int frame_height, int width, int height, py::object fields) {
+  const Frame frame = placed(frame_width, frame_height, width, height, fields);
+  const bool eight_bit = field<bool>(fields, "eight_bit");
+  py::array_t<bool> rows(frame_height);
+  bool* read = rows.mutable_data();
+  std::fill_n(read, frame_height, false);
+  for (int row = 0; row < frame.fitted_height; ++row) {
+    const Taps down = taps(row, frame_height, frame.fitted_height, eight_bit);
+    read[down.first] = true;
+    read[down.second] |= down.weight != 0;
+  }
+  return rows;
 }
 
 }  // namespace
@@ -70,6 +91,7 @@ PYBIND11_MODULE(_C, module) {
   Ops<Cpu>::bind(module, "Cpu").def(py::init<int>()).def("preprocess", &Cpu::preprocess);
   module.def("to_bgr", &to_bgr);
   module.def("placement", &placement);
+  module.def("rows_read", &rows_read);
   module.def("region_loss_workspace", &region_loss_workspace);
   module.def("aligned_loss_workspace", &aligned_loss_workspace);
   module.def("outline", &outline);

@@ -11,7 +11,6 @@ import numpy as np
 _Tensor: TypeAlias = Any
 _Spec: TypeAlias = Any  # yolort.core.heads.HeadFields
 _Fields: TypeAlias = Any  # yolort.core.preprocessing.PreprocessFields
-_Activation: TypeAlias = Any  # yolort.core.network.operations.Activation
 _Grid: TypeAlias = tuple[int, int]  # rows and columns
 _Frame: TypeAlias = tuple[str, Sequence[_Tensor], tuple[float, float], bool]
 
@@ -27,6 +26,10 @@ MAX_HEADS: int
 MAX_ANCHORS: int
 MAX_BINS: int
 MAX_EPILOGUE_OUTPUTS: int
+MAX_LAYER_ELEMENTS: int
+MAX_LAYER_DEPTH: int
+PACK: int
+WEIGHT_BLOCK: int
 HEAD_LAYOUTS: dict[str, dict[str, Any]]
 SETTINGS: np.dtype[np.void]
 GEOMETRY: np.dtype[np.void]
@@ -104,16 +107,12 @@ class Cuda(_Kernels):
         self, frames: Sequence[_Frame], width: int, height: int, fields: _Fields, table: _Tensor, geometry: _Tensor, /
     ) -> None: ...
     def preprocess(self, table: _Tensor, input: _Tensor, /) -> None: ...
-    def epilogue(
-        self,
-        values: _Tensor,
-        bias: _Tensor | None,
-        before: _Activation,
-        residual: _Tensor | None,
-        after: _Activation,
-        outputs: Sequence[tuple[_Tensor, int]],
-        /,
+    # An epilogue is a yolort.backends.cuda_network.layers.Epilogue.
+    def epilogue(self, values: _Tensor, epilogue: Any, /) -> None: ...
+    def window_layer(
+        self, kind: str, window: Any, input: _Tensor, weights: _Tensor | None, epilogue: Any, /
     ) -> None: ...
+    def tensor_core_multiprocessors(self) -> int: ...
 
 class Network:
     """See csrc/include/yolort/network.h. A buffer is "arena", "image" or "output", with its channels."""
@@ -154,6 +153,7 @@ def instruction_sets() -> list[str]: ...
 def to_bgr(frame: _Frame, /) -> np.ndarray: ...
 def paint(frame: _Frame, colour: Sequence[int], left: int, top: int, coverage: np.ndarray, /) -> None: ...
 def stroke(frame: _Frame, colour: Sequence[int], lines: Sequence[Sequence[float]], thickness: float, /) -> None: ...
+def rows_read(frame_width: int, frame_height: int, width: int, height: int, fields: _Fields, /) -> np.ndarray: ...
 def placement(
     frame_width: int, frame_height: int, width: int, height: int, fields: _Fields, /
 ) -> tuple[int, int, int, int]: ...

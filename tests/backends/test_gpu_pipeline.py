@@ -1,6 +1,7 @@
 """The GPU pipeline and the cuda backend's network: on a GPU or the simulated one."""
 
 import asyncio
+import contextlib
 import gc
 import itertools
 import weakref
@@ -25,7 +26,8 @@ from yolort import _C, Detector, Frame
 from yolort.backends.cuda import CudaBackend
 from yolort.backends.cuda_graph import engine as pipeline
 from yolort.backends.cuda_graph.stream import CudaStream
-from yolort.backends.cudnn import LoweredNetwork
+from yolort.backends.cuda_network.layers import Epilogue
+from yolort.backends.cuda_network.network import LoweredNetwork
 from yolort.backends.table import open_engine
 from yolort.core import frame as frames_module
 from yolort.core.frame import as_frame
@@ -135,7 +137,7 @@ def test_each_operation_of_a_network(precision, error, model):
     images = torch.zeros(2, _C.INTERLEAVED_CHANNELS, 16, 24, dtype=torch.float16 if info.is_half else torch.float32)
     images[1, :3] = torch.from_numpy(net.image)
     images = images.to(device.torch_device, memory_format=torch.channels_last)
-    for head, wanted in zip(LoweredNetwork(net.network, info, device).run(images, device), net.wanted, strict=True):
+    for head, wanted in zip(LoweredNetwork(net.network, info, device).run(images), net.wanted, strict=True):
         assert relative_error(head[1].permute(1, 2, 0).cpu().numpy(), wanted) < error
 
 
@@ -168,7 +170,7 @@ def test_the_epilogue(channels, first, dtype):
         narrow = target.empty((2, 8, 5, 7), dtype, channels_last=True)
         outputs = [(values, 0), (wide[:, first : first + channels], 0), (narrow, first)]
         with target.kernels() as kernels:
-            kernels.epilogue(values, bias, Activation(before, 0.1), residual, Activation(after, 0.1), outputs)
+            kernels.epilogue(values, Epilogue(bias, Activation(before, 0.1), residual, Activation(after, 0.1), outputs))
         wanted = ACTIVATIONS[after](ACTIVATIONS[before](x.float() + bias[:, None, None]) + residual).to(dtype)
         torch.testing.assert_close(values, wanted, atol=1e-4, rtol=1e-5 if dtype == torch.float32 else 2e-3)
         assert torch.equal(wide, torch.nn.functional.pad(values, (0, 0, 0, 0, first, 40 - first - channels), value=7))
@@ -260,11 +262,29 @@ def test_a_host_frame_of_any_strides_is_staged(model):
 def test_a_pinned_frame_is_not_copied_on_the_host(model, monkeypatch):
     pinned, copies, copy = torch.from_numpy(BGR).pin_memory(), [], np.copyto
     with Detector(cuda_plan(model), conf=0.05) as detector:
-        monkeypatch.setattr(np, "copyto", lambda *arrays: copies.append(copy(*arrays)))
+        monkeypatch.setattr(np, "copyto", lambda *arrays, **options: copies.append(copy(*arrays, **options)))
         assert_same_boxes(detector(pinned), detector(BGR))
         assert len(copies) == 1
         detector.on_device(pinned)  # it does not wait, so the caller may overwrite the frame at once
         assert len(copies) == 2
+
+
+def test_rows_that_are_not_staged_leave_no_trace_of_an_earlier_frame(model):
+    """The frame is exactly three times the input's size, so two of each three rows are left out."""
+    with Detector(cuda_plan(model), conf=0.05) as detector:
+        detector(np.full((300, 451, 3), 255, np.uint8))
+        frame = BGR[:192, :288].copy()
+        assert_same_boxes(detector(frame), reference_boxes(model, frame, Settings(0.05)))
+
+
+def test_branches_side_by_side_give_the_same_bits_as_one_after_another(monkeypatch):
+    """At fp16, so with yolort's own layers, whose launches overlap."""
+    plan = cuda_plan(seeded_model("yolov4-tiny", classes=3, size=32), "fp16")
+    frames = [as_frame(frame) for frame in FRAMES[:2]]
+    side_by_side = open_engine(plan).trace(frames, Settings())
+    monkeypatch.setattr(CudaStream, "forks", lambda stream: contextlib.nullcontext())
+    for one, other in zip(side_by_side, open_engine(plan).trace(frames, Settings()), strict=True):
+        assert all(map(np.array_equal, one.heads, other.heads))
 
 
 def test_one_caller_keeps_both_lanes_busy(model, monkeypatch):

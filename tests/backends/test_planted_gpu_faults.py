@@ -56,6 +56,18 @@ def test_a_kernel_launched_on_another_gpu(plan, monkeypatch):
         yolort.Detector(plan, device=1)
 
 
+def test_a_side_stream_that_is_not_joined():
+    lane, values = queue.CudaStream(0), torch.ones(3, device="cuda")
+
+    def fork_and_forget():
+        (side := torch.cuda.Stream(0)).wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            values.add_(1)
+
+    with lane.active(), pytest.raises(CudaError, match="not joined"):
+        lane.capture(fork_and_forget)
+
+
 def test_a_graph_computes_only_when_it_is_replayed():
     lane, values, doubled = queue.CudaStream(0), torch.ones(3, device="cuda"), []
     with lane.active():

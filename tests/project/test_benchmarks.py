@@ -17,7 +17,6 @@ from benchmarks.peers import NotAvailableError
 from benchmarks.seeded import seeded_model
 from yolort import ops
 from yolort.core.devices import why_no_gpu
-from yolort.models.importing import import_model
 
 pytestmark = pytest.mark.slow
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10.0]]), np.array([0.9, 0.8]), np.array([0, 1])
@@ -99,18 +98,17 @@ def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
     assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 20 |"))
 
 
-@pytest.mark.parametrize(("name", "most"), [("yolov8n-640", 140), ("yolo26n-640", 225)])
+@pytest.mark.parametrize(("name", "most"), [("yolov8n-640", 71), ("yolo26n-640", 112)])
 def test_launches_of_one_frame_on_the_cuda_backend(name, most, data):
-    launches = traffic.traffic_of(workloads.imported(name, data, (64, 64))).launches
-    assert launches.total() <= most
-    assert launches["convolution"] == launches["epilogue"] > 50
+    launches = traffic.traffic_of(workloads.imported(name, data)).launches
+    assert 60 < launches["own convolution"] < launches.total() <= most
 
 
+@pytest.mark.slow
 def test_yolov3_needs_no_launch_for_bias_activation_residual_or_concatenation():
-    launches = traffic.traffic_of(
-        import_model(seeded_model("yolov3", classes=1, size=64), None, None, None, None)
-    ).launches
-    assert (launches["convolution"], launches["epilogue"], launches["copy"], launches.total()) == (75, 75, 2, 155)
+    launches = traffic.traffic_of(workloads.imported("yolov3-416", None)).launches
+    assert (launches["own convolution"], launches["convolution"], launches["epilogue"]) == (38, 37, 37)
+    assert launches.total() == 117
 
 
 def test_an_export_is_timed_at_the_frames_shape(data, tmp_path):

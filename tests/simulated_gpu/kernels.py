@@ -24,9 +24,9 @@ class Kernels:
 
             def launch():
                 with torch._C.DisableTorchFunction():  # the emulator wants to see host memory
-                    getattr(self._emulated, name)(*arguments)
+                    return getattr(self._emulated, name)(*arguments)
 
-            if name == "describe":  # it runs on the host
+            if name in ("describe", "tensor_core_multiprocessors"):  # they run on the host
                 return launch()
             return submit(thread.gpu, launch)
 

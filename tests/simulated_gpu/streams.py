@@ -33,7 +33,9 @@ class Stream:
             raise CudaError("waiting for a stream that another thread is capturing")
 
     def wait_stream(self, other):
-        if (self in _capturing) != (other in _capturing):
+        if thread.graph is not None and other in _capturing:
+            thread.graph.follow(self, other)
+        elif self in _capturing or other in _capturing:
             raise CudaError("a wait between a stream that is capturing and one that is not")
 
 
@@ -74,6 +76,11 @@ def on_stream(stream):
         thread.streams = before
 
 
+def set_stream(stream):
+    thread.gpu = stream.gpu
+    thread.streams = thread.streams | {stream.gpu: stream}
+
+
 def wait_for_device(device=None):
     if any(stream.gpu == gpu_number(device) for stream in list(_capturing)):
         raise CudaError("waiting for the device is not permitted while a stream is capturing")
@@ -82,8 +89,8 @@ def wait_for_device(device=None):
 def submit(gpu, work):
     """Do `work` on a GPU's current stream: now, or at each replay of the graph that is being captured."""
     stream = current_stream(gpu)
-    if thread.graph is not None and stream == thread.graph.stream:
-        thread.graph.steps.append(work)
+    if thread.graph is not None and stream in _capturing:
+        thread.graph.add(stream, work)
     elif thread.graph is not None:
         raise CudaError("work on another stream than the one being captured would be missing from the graph")
     elif stream in _capturing:
@@ -94,15 +101,27 @@ def submit(gpu, work):
 
 class Graph:
     def capture_begin(self, pool=None, capture_error_mode="global"):
-        self.stream, self.steps = current_stream(), []
+        self.stream = current_stream()
         if self.stream == default_stream() or _capturing:
             raise CudaError("a capture needs a stream other than the default, and no other capture under way")
+        self.steps = []
+        self._behind = {self.stream: set()}  # the steps that each stream has queued or waits for
         _capturing.add(self.stream)
         thread.graph = self
 
+    def add(self, stream, work):
+        self.steps.append(work)
+        self._behind[stream].add(work)
+
+    def follow(self, stream, other):
+        _capturing.add(stream)
+        self._behind[stream] = self._behind.get(stream, set()) | self._behind[other]
+
     def capture_end(self):
-        _capturing.discard(self.stream)
+        _capturing.clear()
         thread.graph = None
+        if set(self.steps) != self._behind[self.stream]:
+            raise CudaError("a capture ended with work on a side stream that was not joined")
 
     def replay(self):
         with on_device(self.stream.gpu):  # as torch does
@@ -155,6 +174,7 @@ def install():
         "memory_reserved": lambda device=None: 0,
         "set_device": set_device,
         "set_rng_state": lambda state, device=None: None,
+        "set_stream": set_stream,
         "stream": on_stream,
         "synchronize": wait_for_device,
     }

@@ -38,7 +38,7 @@ class CudaBackend(Backend):
 
     def open(self, plan: Plan, gpu: Gpu | None, threads: int) -> Engine:
         from yolort.backends.cuda_graph.engine import open_gpu_engine
-        from yolort.backends.cudnn import open_network
+        from yolort.backends.cuda_network.network import open_network
 
         assert gpu
         return open_gpu_engine(plan, gpu, open_network)

@@ -54,9 +54,9 @@ def full_size(frame: Frame) -> tuple[int, int]:
 
 def map_to_full_size(frames: Sequence[Frame], geometry: np.ndarray) -> None:
     """Change the geometry that preprocess wrote for these frames, so that it leads back to each photo's own pixels."""
-    for frame, row in zip(frames, geometry.view(_C.GEOMETRY), strict=False):
+    for index, frame in enumerate(frames):
         for name in ("scale_x", "scale_y", "width", "height") if isinstance(frame, ReducedPhoto) else ():
-            row[name] *= full_size(frame)[0] // frame.size[0]
+            geometry.view(_C.GEOMETRY)[index][name] *= full_size(frame)[0] // frame.size[0]
 
 
 def in_full(frame: Frame) -> Frame:

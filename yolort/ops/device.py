@@ -27,7 +27,7 @@ class KernelDevice:
         """The kernels, on torch's current stream, with the device made current."""
         if self.is_cuda:
             with torch.cuda.device(self.torch_device):
-                yield _C.Cuda(torch.cuda.current_stream().cuda_stream)
+                yield _C.Cuda(torch.cuda.current_stream(self.torch_device).cuda_stream)
         else:
             yield _C.Cpu(torch.get_num_threads())
 

@@ -21,18 +21,17 @@ struct EpilogueOutput {
 };
 
 struct Epilogue {
-  Pixels values;
   Pixels residual;    // its data may be null
   const float* bias;  // [channels], or null
   int64_t pixels;
   int32_t channels;
   DType dtype;
   Activation before, after;
-  EpilogueOutput outputs[kMaxEpilogueOutputs];  // those that are not used have no channels
+  EpilogueOutput outputs[kMaxEpilogueOutputs];  // the first that has no channels ends them
 };
 
 namespace cuda {
-void epilogue(const Epilogue& epilogue, Stream stream);
+void epilogue(Pixels values, const Epilogue& epilogue, Stream stream);
 }
 
 }  // namespace yolort

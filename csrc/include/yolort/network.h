@@ -42,11 +42,6 @@ struct Span {
   int64_t count = 0;
 };
 
-struct Window {
-  int rows = 1, columns = 1, stride = 1, dilation = 1;
-  int top = 0, left = 0;  // padding. That below and to the right follows from the output's size
-};
-
 struct Filter {
   Window window;
   Span weights;  // [outputs, inputs, rows, columns]; depthwise: [channels, rows, columns]

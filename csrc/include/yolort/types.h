@@ -23,6 +23,11 @@ struct Activation {
   float slope = 0;  // from 0 to 1: of kLeaky below zero, where 0 makes it a ReLU; and of kHardSigmoid at zero
 };
 
+struct Window {
+  int rows = 1, columns = 1, stride = 1, dilation = 1;
+  int top = 0, left = 0;  // padding. That below and to the right follows from the output's size
+};
+
 struct alignas(16) Box {
   float left, top, right, bottom;
 };

@@ -1,5 +1,6 @@
 """The fixed buffers that a captured graph reads and writes, and the staging of host frames."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,8 @@ from yolort.backends.cuda_graph.stream import CudaStream
 from yolort.core.frame import Frame
 from yolort.core.plan import PlanInfo
 from yolort.core.postprocess import control_widths, result_layout
+from yolort.core.preprocessing import PreprocessFields
+from yolort.core.spec import Spec
 
 _ALIGNMENT = 256  # of every tensor that TensorRT is given
 _MOST_BYTES_AN_ELEMENT = 4  # one channel of a four-channel image
@@ -83,6 +86,23 @@ class Packing(NamedTuple):
     offset: int  # of the array's first element in a contiguous copy of `runs`
     strides: tuple[int, ...]  # of the array in that copy
 
+    def copy_to(self, target: np.ndarray, needed: np.ndarray) -> None:
+        """Where the array lies row after row, only the rows that are `needed`. A 1080p frame needs a third for 640."""
+        pitch = self.strides[0]
+        last = (len(needed) - 1) * pitch  # where the last row starts. A crop's is shorter than the pitch
+        if self.runs.ndim > 1 or not 0 < self.runs.size - last <= pitch:
+            return np.copyto(target.reshape(self.runs.shape), self.runs)
+        row = np.dtype((np.void, pitch))
+        np.copyto(target[:last].view(row), self.runs[:last].view(row), where=needed[:-1])
+        target[last:] = self.runs[last:]
+
+
+@functools.lru_cache(64)
+def rows_read(frame_size: tuple[int, int], rows: int, size: tuple[int, int], fields: PreprocessFields) -> np.ndarray:
+    """Which `rows` of a frame's plane count in preprocess, for an input of this `size`. Chroma has half the rows."""
+    read = _C.rows_read(*frame_size, *size, fields)
+    return read if rows == len(read) else np.logical_or.reduceat(read, np.arange(0, len(read), 2))
+
 
 def pack(array: np.ndarray) -> Packing:
     """A run takes in the finest axes, gaps and all, while the gaps are small: NumPy is slow on short runs."""
@@ -106,13 +126,13 @@ def pack(array: np.ndarray) -> Packing:
 class Staging:
     """Takes host frames to the device through pinned memory. It grows to the largest batch that it has seen."""
 
-    def __init__(self, stream: CudaStream) -> None:
+    def __init__(self, stream: CudaStream, spec: Spec) -> None:
         self._stream = stream
+        self._input = spec.size, spec.preprocessing.fields(spec.resize)
         self._allocate(_ALIGNMENT)
 
     def _allocate(self, size: int) -> None:
         self._host, self._device = self._stream.pinned(size), self._stream.device.empty((size,), torch.uint8)
-        self._host_array = self._host.numpy()
 
     def upload(self, frames: Sequence[Frame], borrow: bool) -> list[Frame]:
         """The frames on this device, for the preprocess kernel. The last upload must be over: its memory is reused.
@@ -124,20 +144,24 @@ class Staging:
         needed = sum(_aligned(packing.runs.size) for planes in packings for packing in planes)
         if needed > len(self._host):
             self._allocate(needed)
-        moved, start = [], 0
+        moved, start, gpu = [], 0, self._stream.device.torch_device
         for frame, planes in zip(frames, packings, strict=True):
-            arrays = [array.to(self._device.device, non_blocking=True) for array in frame.arrays if frame.on_device]
+            if frame.on_device and all(array.device == gpu for array in frame.arrays):
+                moved.append(frame)
+                continue
+            arrays = [array.to(gpu, non_blocking=True) for array in frame.arrays if frame.on_device]
             for array, packing in zip(frame.arrays, planes, strict=False):
-                # Each copy is queued at once, so it runs while the next array is staged.
-                device = self._device[start : start + packing.runs.size]
-                device.copy_(self._in_pinned_memory(packing.runs, start, borrow), non_blocking=True)
+                host, device = (memory[start : start + packing.runs.size] for memory in (self._host, self._device))
+                if borrow and _is_pinned(packing.runs):
+                    host = torch.from_numpy(packing.runs)
+                else:
+                    packing.copy_to(host.numpy(), rows_read(frame.size, len(array), *self._input))
+                device.copy_(host, non_blocking=True)  # at once, so that it runs while the next array is staged
                 arrays.append(StridedView(device, packing.offset, array.shape, packing.strides))
                 start += _aligned(packing.runs.size)
             moved.append(replace(frame, arrays=tuple(arrays)))
         return moved
 
-    def _in_pinned_memory(self, runs: np.ndarray, start: int, borrow: bool) -> torch.Tensor:
-        if borrow and runs.ndim == 1 and runs.flags.writeable and (tensor := torch.from_numpy(runs)).is_pinned():
-            return tensor
-        np.copyto(self._host_array[start : start + runs.size].reshape(runs.shape), runs)
-        return self._host[start : start + runs.size]
+
+def _is_pinned(runs: np.ndarray) -> bool:
+    return runs.ndim == 1 and runs.flags.writeable and torch.from_numpy(runs).is_pinned()

@@ -65,6 +65,7 @@ class _Slot:
         self._step = network.bind(stream, {"images": self.images, **self.controls.device, **self.results.device})
         if not info.plugins:
             self._postprocessing = Postprocess(spec, info.head_shapes, batch, device)
+        self._filled_for: tuple[Settings, int] | None = None  # and the number of frames
         self.controls.upload()  # all zeros: black frames, and a max_det of 0
         self._graph = self.captured(self._run)
 
@@ -103,14 +104,16 @@ class _Slot:
 
     def fill(self, frames: Sequence[Frame], settings: Settings) -> None:
         host, spec, count = self.controls.host, self._info.spec, len(frames)
-        with self._stream.device.kernels() as kernels:
-            described = [frame.native for frame in frames], *spec.size, self._preprocessing
-            kernels.describe(*described, host["table"][:count], host["geometry"][:count])
+        described = [frame.native for frame in frames], *spec.size, self._preprocessing
+        _C.Cuda(self._stream.handle).describe(*described, host["table"][:count], host["geometry"][:count])
         map_to_full_size(frames, host["geometry"])
         self._frame_sizes = list(map(full_size, frames))
-        host["settings"][:count], host["class_conf"][:count] = settings.packed(spec)
-        host["table"][count:] = host["settings"][count:] = 0
-        host["settings"][count:, 0] = 1  # a conf that nothing passes
+        if self._filled_for != (settings, count):
+            self._filled_for = None
+            host["settings"][:count], host["class_conf"][:count] = settings.packed(spec)
+            host["table"][count:] = host["settings"][count:] = 0
+            host["settings"][count:, 0] = 1  # a conf that nothing passes
+            self._filled_for = settings, count
         self.controls.upload()
 
     def found(self) -> list[Detections]:
@@ -147,7 +150,7 @@ class _Lane:
         self.stream = stream
         self.lock = threading.Lock()  # Ctrl-C cannot lose a lock that `with` takes, as it could an item from a queue
         with stream.active():
-            self._staging = Staging(stream)
+            self._staging = Staging(stream, info.spec)
             # The largest first, so that the smaller graphs fit into its memory.
             self._slots = [_Slot(stream, network, info, size) for size in sorted(sizes, reverse=True)]
         self._held: object = None

@@ -6,6 +6,7 @@ import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 import torch
 
@@ -45,15 +46,17 @@ class CudaStream:
 
     def __init__(self, index: int) -> None:
         self.device = KernelDevice(torch.device("cuda", index))
+        self._index = index
         self._stream = torch.cuda.Stream(index)
         with capture_lock:
             self._for_capture = _capture_stream(index, self)
+        self._side_streams: dict[int, torch.cuda.Stream] = {}
         self._pool = torch.cuda.graph_pool_handle()  # its graphs never run together, so they share their memory
 
     @property
     def handle(self) -> int:
         """Where work is queued now: inside `active`, its own stream or the one that is being captured."""
-        return torch.cuda.current_stream(self.device.torch_device).cuda_stream
+        return torch.cuda.current_stream(self._index).cuda_stream
 
     def pinned(self, size: int) -> torch.Tensor:
         return torch.zeros(size, dtype=torch.uint8, device="cpu", pin_memory=True)
@@ -61,14 +64,38 @@ class CudaStream:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Makes the device and the stream current in this thread."""
-        # A buffer made in a caller's inference mode could not be written by a later call outside it.
-        with (
-            torch.cuda.device(self.device.torch_device),
-            torch.cuda.stream(self._stream),
-            torch.inference_mode(False),
-            torch.no_grad(),
-        ):
-            yield
+        # `torch.cuda.stream` would add 20 us to each frame.
+        with torch.cuda.device(self._index):
+            callers = torch.cuda.current_stream(self._index)
+            torch.cuda.set_stream(self._stream)
+            try:
+                # A buffer made in a caller's inference mode could not be written by a later call outside it.
+                with torch.inference_mode(False), torch.no_grad():
+                    yield
+            finally:
+                torch.cuda.set_stream(callers)
+
+    @contextlib.contextmanager
+    def forks(self) -> Iterator[Callable[[int], AbstractContextManager[object]]]:
+        """Gives `fork(number)`, inside which work goes to that side stream, after all that the current stream holds.
+
+        At the end, the current stream waits for every side stream. In a graph they become parallel branches.
+        """
+        current = torch.cuda.current_stream(self._index)
+        used = set()
+
+        def fork(number: int) -> AbstractContextManager[object]:
+            if number not in self._side_streams:
+                self._side_streams[number] = _capture_stream(self._index, self)
+            self._side_streams[number].wait_stream(current)
+            used.add(number)
+            return torch.cuda.stream(self._side_streams[number])
+
+        try:
+            yield fork
+        finally:
+            for number in sorted(used):
+                current.wait_stream(self._side_streams[number])
 
     def follow_caller(self, device: torch.device) -> None:
         """Later work waits for what the caller has queued on its current stream of `device`."""
@@ -76,7 +103,7 @@ class CudaStream:
 
     def lead_caller(self) -> None:
         """The caller's current stream waits for what is queued here."""
-        torch.cuda.current_stream(self.device.torch_device).wait_stream(self._stream)
+        torch.cuda.current_stream(self._index).wait_stream(self._stream)
 
     def wait(self) -> None:
         self._stream.synchronize()

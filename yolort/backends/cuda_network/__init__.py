@@ -1,0 +1,1 @@
+"""The cuda backend's network: yolort's own layers, and cuDNN's through torch."""
