@@ -40,6 +40,7 @@ def import_ultralytics(settings: Path) -> Any:
     import_onnxruntime()
     import_openvino()
     library = importlib.import_module("ultralytics")
+    library.settings.update(raytune=False)  # or its trainer imports Ray
     # Even offline it fetches this font, unless the file is there.
     shutil.copy(
         Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), library.utils.USER_CONFIG_DIR / "Arial.ttf"

@@ -87,11 +87,12 @@ inline WindowLayer window_layer_from(const std::string& kind, py::handle window,
   require(!layer.epilogue.residual.data || has_whole_packs(layer.epilogue.residual, channels),
           "residual must be whole, aligned packs of channels");
   require(source.size() / layer.input_channels * layer.input.pitch <= kMaxLayerElements &&
-              whole.size() <= kMaxLayerElements && depth <= kMaxLayerDepth,
+              whole.size() <= kMaxLayerElements,
           "the layer is too large");
 
   const auto blocks = [](int64_t count) { return (count + kWeightBlock - 1) / kWeightBlock; };
   if (layer.kind == WindowKind::kConvolution) {
+    require(depth <= kMaxLayerDepth, "the convolution is too deep");
     layer.weights = Tensor(weights, "weights", on_device)
                         .as<std::max_align_t>("float16", {blocks(channels), blocks(depth), 4, 8, 4, kPack});
   } else if (layer.kind == WindowKind::kDepthwise) {

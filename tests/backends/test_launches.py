@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 from support.small_networks import every_operation
 
@@ -9,6 +10,8 @@ from benchmarks import workloads
 from yolort.backends.cuda_network.launches import IMAGE, TRUNK, Launches, with_padded_outputs
 from yolort.backends.cuda_network.layers import own_layer
 from yolort.core.heads import tensors_of
+from yolort.core.network import operations as ops
+from yolort.core.network.network import Network
 from yolort.graph.lowering import lower
 
 
@@ -53,3 +56,11 @@ def test_a_branch_starts_before_the_trunk_ends(data):
     launches = Launches(lower(model.graph).with_branches(model.spec), (32, 32), lambda *_: None)
     branches = [launch.branch for launch in launches.in_order]
     assert branches[branches.index(1) :].count(TRUNK) == 10  # the neck's way down
+
+
+def test_a_launch_that_leads_to_no_head_is_left_out():
+    """On the trunk, it could write into memory that a branch still uses."""
+    convolution = ops.Convolution((0,), np.ones((8, 3, 1, 1), np.float32), np.ones(8, np.float32), ops.Window())
+    operations = {1: convolution, 2: ops.Concat((0, 1)), 3: ops.Select((2,), (4, 5)), 4: ops.Concat((1, 3))}
+    launches = Launches(Network(operations, [4]), (32, 32), lambda *_: None)
+    assert {launch.branch for launch in launches.in_order} == {1}

@@ -105,6 +105,11 @@ def test_max_pool(cuda_target, window):
     check(cuda_target, "max_pool", window, x, wanted)
 
 
+def test_the_widest_pool_of_yolov4(cuda_target):
+    x = random(1, 512, 2, 3)
+    check(cuda_target, "max_pool", Window(13, 13, 1, 1, 6, 6, 6, 6), x, functional.max_pool2d(x, 13, 1, 6))
+
+
 @pytest.mark.parametrize("factor", [2, 3])
 def test_upsample(cuda_target, factor):
     x = random(2, 24, 7, 11)

@@ -12,7 +12,7 @@ inline constexpr const char* kWindowKindNames[] = {"convolution", "depthwise", "
 inline constexpr int kPack = 8;          // the channels in 16 bytes. The input and the residual come in whole packs
 inline constexpr int kWeightBlock = 32;  // a convolution's weights are padded to multiples of this, both ways
 inline constexpr int kMaxLayerElements = 1 << 30;  // of a tensor, so that 32 bits index it
-inline constexpr int kMaxLayerDepth = 1 << 16;     // window taps times input channels
+inline constexpr int kMaxLayerDepth = 1 << 16;     // of a convolution: window taps times input channels
 
 // A convolution's weights are a matrix of output channels by (window row, window column, input channel), in the order
 // that a warp reads them: [outputs / 32, depth / 32, 4, 8, 4, kPack] holds, at [b, s, j, g, t], the depths from

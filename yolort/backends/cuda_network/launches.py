@@ -111,8 +111,11 @@ class Launches:
         leads_to: dict[int, set[int]] = defaultdict(set)  # by buffer
         for branch, view in enumerate(tensors_of(self.heads), TRUNK + 1):
             leads_to[view.buffer].add(branch)
-        for launch in reversed(self.in_order):
+        for launch in self.in_order[::-1]:
             branches = set().union(*(leads_to[view.buffer] for view, _ in launch.outputs))
+            if not branches:  # it fills a part of a concatenation that nothing reads
+                self.in_order.remove(launch)
+                continue
             launch.branch = min(branches) if len(branches) == 1 else TRUNK
             for buffer in launch.buffers:
                 leads_to[buffer] |= branches
