@@ -82,6 +82,7 @@ def test_an_export_gives_the_same_boxes(name, tmp_path, cli):
     save_checkpoint(yolort.load_model(path), tmp_path / "m.safetensors")
     assert cli("export", tmp_path / "tuned.onnx", "--model", tmp_path / "m.safetensors").code == 0
     session = import_onnxruntime().InferenceSession(tmp_path / "tuned.onnx", providers=["CPUExecutionProvider"])
+    assert session.get_outputs()[0].shape[0] == 1  # or ultralytics feeds it other sizes
     table = session.run(None, {"images": (RGB.transpose(2, 0, 1)[None] / 255).astype(np.float32)})[0][0]
     scores = table[:, 4] if name == "26" else table[4:].ravel()
     assert abs(wanted.confidence[:, None] - scores).min(1).max() < 1e-4

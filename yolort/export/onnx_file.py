@@ -65,6 +65,7 @@ def export_onnx(model: Model, path: Path, nms: Settings | None = None) -> list[P
         _append_nms(exported.graph, model, nms)
     elif is_imported and model.architecture:
         ultralytics_layout.append_output(exported.graph, model.spec, model.head_shapes())
+        ultralytics_layout.fix_batch(exported.graph)
         properties |= ultralytics_layout.metadata(model.spec, model.architecture["stride"])
     helper.set_model_props(exported, properties)
     with atomic(path) as scratch:

@@ -66,8 +66,14 @@ def append_output(graph: onnx.GraphProto, spec: Spec, shapes: Sequence[tuple[int
     graph.output.append(batched("output0", [kept, 6]))
 
 
+def fix_batch(graph: onnx.GraphProto) -> None:
+    """At 1. ultralytics takes a free batch to mean that the input's size is free too."""
+    for tensor in *graph.input, *graph.output:
+        tensor.type.tensor_type.shape.dim[0].dim_value = 1
+
+
 def metadata(spec: Spec, stride: int) -> dict[str, str]:
     """Python literals, as ultralytics reads them."""
     fields = {"names": dict(enumerate(spec.names)), "imgsz": list(spec.size[::-1]), "stride": stride, "batch": 1}
-    fields |= {"channels": 3, "end2end": not spec.postprocessing.nms, "args": {"dynamic": False}}  # but for its batch
+    fields |= {"channels": 3, "end2end": not spec.postprocessing.nms}
     return {"task": "detect"} | {key: repr(value) for key, value in fields.items()}
