@@ -37,7 +37,7 @@ def with_first_layers(tiny_files, folder, layers):
     ("times", "kept"), [([1, 2], "yolort's kernels"), ([1.05, 1], "yolort's"), ([2, 1], "OpenVINO")]
 )
 def test_the_faster_is_kept_verified_and_named(times, kept, unmeasured, tiny_files, tmp_path, monkeypatch, cli):
-    monkeypatch.setattr(cpu, "median_latencies", lambda networks, info: times)
+    monkeypatch.setattr(cpu, "median_latencies", lambda engines, spec: times)
     record = yolort.build(plan := tmp_path / "e.plan", tiny_files[0], backend="cpu", precision="fp32")
     assert record["verification"]["executor"].startswith(kept)
     assert record["verification"]["precision"] == read_plan(plan).info.precision
@@ -50,8 +50,8 @@ def test_the_faster_is_kept_verified_and_named(times, kept, unmeasured, tiny_fil
 def test_both_are_timed_only_on_an_unmeasured_processor(tiny_files, tmp_path, monkeypatch):
     timed = {}
 
-    def watched(networks, info):
-        timed.update(zip((network.executor[:6] for network in networks), really_timed(networks, info), strict=True))
+    def watched(engines, spec):
+        timed.update(zip((engine.executor[:6] for engine in engines), really_timed(engines, spec), strict=True))
         return timed.values()
 
     monkeypatch.setattr(cpu, "median_latencies", watched)

@@ -1,5 +1,6 @@
 """The cpu backend: yolort's own kernels, and OpenVINO for whatever they cannot run."""
 
+import functools
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,13 +9,16 @@ import yolort
 from yolort import _C
 from yolort.backends.backend import built_for
 from yolort.backends.cpu_kernels import network as kernels
+from yolort.backends.host_engine import HostEngine
 from yolort.backends.openvino.backend import OpenVinoBackend
 from yolort.common.console import log
 from yolort.common.errors import YolortError
 from yolort.core.driver import Gpu
+from yolort.core.frame import as_frame
 from yolort.core.interfaces import HostNetwork
+from yolort.core.options import to_settings
 from yolort.core.plan import PRECISIONS, Plan, PlanInfo
-from yolort.core.preprocessing import least_input, placement
+from yolort.core.spec import Spec
 from yolort.core.threads import usable_cores
 from yolort.core.timing import measure
 
@@ -57,10 +61,11 @@ class CpuBackend(OpenVinoBackend):
             return own
         other = super().compile(path, graph, info, gpu)
         try:
-            own_ms, other_ms = median_latencies([opened, super().open_network(other, usable_cores())], info)
+            engines = [HostEngine(own, opened), HostEngine(other, super().open_network(other, usable_cores()))]
+            own_ms, other_ms = median_latencies(engines, info.spec)
         except (YolortError, RuntimeError):  # OpenVINO was opened only to be timed
             return own
-        log.info("The network takes %.3g ms on yolort's kernels, and %.3g ms on OpenVINO.", own_ms, other_ms)
+        log.info("A frame takes %.3g ms on yolort's kernels, and %.3g ms on OpenVINO.", own_ms, other_ms)
         return other if other_ms * _CLEAR_LEAD < own_ms else own
 
     def executor(self, plan: Plan) -> str:
@@ -78,13 +83,10 @@ def is_unmeasured() -> bool:
     return _C.has_amx() or usable_cores() > _MANY_CORES
 
 
-def median_latencies(networks: list[HostNetwork], info: PlanInfo) -> list[float]:
-    """Each network's median latency for a 1080p frame, in ms."""
-    spec = info.spec
-    fitted = placement((1920, 1080), spec.size, spec.resize, spec.preprocessing)[2:]
-    runs = {}
-    for number, network in enumerate(networks):
-        bound = network.lanes[0](least_input(fitted, network.stride) if network.stride else spec.size)
-        bound.input.fill(0.5)
-        runs[str(number)] = bound.run
-    return [timing.p50 for timing in measure(runs, _TIMING_SECONDS, least=3).values()]
+def median_latencies(engines: list[HostEngine], spec: Spec) -> list[float]:
+    """Each engine's median latency in ms, from a 1080p photo to its boxes: yolort's kernels skip what does not pass."""
+    from yolort.images import sample_frame
+
+    frames, settings = [as_frame(sample_frame())], to_settings({}, spec)
+    calls = {str(number): functools.partial(engine.detect, frames, settings) for number, engine in enumerate(engines)}
+    return [timing.p50 for timing in measure(calls, _TIMING_SECONDS, least=3).values()]

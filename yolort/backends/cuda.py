@@ -1,4 +1,4 @@
-"""The cuda backend: cuDNN through torch, in a CUDA graph."""
+"""The cuda backend: yolort's own layers, and cuDNN through torch, in a CUDA graph."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -54,7 +54,6 @@ class _Parameters(NamedTuple):
 
 
 class LoweredNetwork:
-    executor = "cuDNN"
     interleaved = True
 
     def __init__(self, network: Network, info: PlanInfo, device: KernelDevice) -> None:
@@ -64,6 +63,7 @@ class LoweredNetwork:
         self._dtype = torch.float16 if info.is_half else torch.float32
         with device.kernels() as kernels:
             self._multiprocessors = kernels.tensor_core_multiprocessors() if info.is_half else 0
+        self.executor = "yolort's kernels and cuDNN" if self._multiprocessors else "cuDNN"
         self._launches: dict[int, Launches] = {}  # by batch size
         self._parameters: dict[tuple[ops.Operation, str | None], _Parameters] = {}  # also by `Launch.layer`
 
