@@ -125,7 +125,7 @@ def check(plan: list[list[Check]], folder: Path) -> bool:
             outcomes += pool.map(lambda step: run_step(step, environment), stage)
     lines = ["# GPU check", "", "| step | outcome | seconds | last line |", "|---|---|---:|---|"]
     for one in outcomes:
-        last = "".join(one.output.strip().splitlines()[-1:])[:160].replace("|", "/")
+        last = "".join(one.output.replace(f"{folder}/", "").strip().splitlines()[-1:])[:160].replace("|", "/")
         lines.append(f"| {one.name} | {one.verdict} | {one.seconds:.0f} | {last} |")
     for table in sorted(folder.glob("*/*.md")):
         if table.stat().st_mtime > began:  # not an earlier run's
