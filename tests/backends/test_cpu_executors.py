@@ -1,6 +1,8 @@
 """Which of the CPU's two executors runs a plan, and that each gives the model's boxes."""
 
+import gc
 import json
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -13,7 +15,9 @@ from yolort import _C, Detector, YolortError
 from yolort.backends import cpu
 from yolort.backends.cpu import median_latencies as really_timed
 from yolort.backends.openvino import conversion, network
+from yolort.core.frame import as_frame
 from yolort.core.plan import read_plan
+from yolort.core.settings import Settings
 from yolort.images import builtin_images
 from yolort.verification.verify import verify
 
@@ -124,3 +128,14 @@ def test_a_limit_that_is_not_known(tiny_plan, monkeypatch):
     monkeypatch.setenv("YOLORT_MAX_ISA", "sse")
     with pytest.raises(YolortError, match="YOLORT_MAX_ISA is 'sse'"):
         Detector(tiny_plan)
+
+
+def test_an_open_plan_lets_go_of_the_weights_that_it_has_packed(tiny_plan):
+    plan = read_plan(tiny_plan)
+    weights = [weakref.ref(one.weights) for one in plan.network.operations.values() if hasattr(one, "weights")]
+    engine = cpu.CpuBackend().open(plan, None, 1)
+    del plan
+    gc.collect()
+    assert weights
+    assert all(reference() is None for reference in weights)
+    assert engine.detect([as_frame(PICTURE)], Settings(0.01))[0]

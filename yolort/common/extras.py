@@ -1,7 +1,6 @@
 """Naming the command that adds a package which the serving install leaves out."""
 
 import contextlib
-import importlib.metadata
 import json
 import shlex
 from collections.abc import Iterator
@@ -29,6 +28,8 @@ class MissingPackageError(YolortError):
 
 def install_source() -> str:
     """Where yolort was installed from, as pip takes it: the name yolort on PyPI is another project's."""
+    import importlib.metadata  # here, since it takes a tenth of the time to a first result
+
     origins = (one.read_text("direct_url.json") for one in importlib.metadata.distributions(name="yolort"))
     origin = json.loads(next(filter(None, origins), "{}"))
     if "vcs_info" in origin:

@@ -1,6 +1,5 @@
 """What is installed, and the command that installs yolort again."""
 
-import importlib.metadata
 import importlib.util
 import json
 import shlex
@@ -18,7 +17,9 @@ def is_installed(module: str) -> bool:
 
 def version_of(*distributions: str) -> str | None:
     """The version of the first of these distributions that is installed."""
-    found = (one.version for name in distributions for one in importlib.metadata.distributions(name=name))
+    from importlib import metadata  # here, since it is slow to import
+
+    found = (one.version for name in distributions for one in metadata.distributions(name=name))
     return next(found, None)
 
 

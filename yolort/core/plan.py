@@ -12,7 +12,6 @@ from typing import Any
 from yolort.common import limits, replacing
 from yolort.common.errors import YolortError
 from yolort.common.files import StrPath, atomic_together, compact_json, read_text, reading
-from yolort.core.network import format_2
 from yolort.core.network.network import Network
 from yolort.core.network.storage import network_from_json, network_to_json
 from yolort.core.spec import Spec
@@ -214,7 +213,11 @@ def _read_container(path: Path, fields: dict[str, Any], payload: bytes) -> Plan:
         return Plan(path, info, network=network_from_json(described, payload))
     if b"location" in payload:  # the key by which an ONNX tensor names another file
         raise YolortError(f"its network refers to other files, as no plan of yolort's does. {_REBUILD}")
-    return Plan(path, info, payload, format_2.migrate(program, payload, info.spec) if program else None)
+    if program:
+        from yolort.core.network import format_2
+
+        return Plan(path, info, payload, format_2.migrate(program, payload, info.spec))
+    return Plan(path, info, payload)
 
 
 def _read_engine(path: Path, engine: bytes) -> Plan:

@@ -40,7 +40,7 @@ class Settings:
     def __post_init__(self) -> None:
         if not np.isscalar(self.conf):
             object.__setattr__(self, "conf", tuple(np.ravel(self.conf).tolist()))  # so that it can be hashed
-        shares = [("conf", value) for value in np.unique(self.conf) if value != np.inf]
+        shares = [("conf", value) for value in np.ravel(self.conf).tolist() if value != np.inf]
         for name, value in [*shares, ("iou", self.iou), ("tree_conf", self.tree_conf)]:
             if not 0 <= value <= 1:
                 raise YolortError(f"{name} is {value}. Use a number from 0 to 1.")

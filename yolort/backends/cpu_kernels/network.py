@@ -15,6 +15,7 @@ from yolort.common.errors import YolortError
 from yolort.core.heads import map_heads, tensors_of
 from yolort.core.interfaces import BoundNetwork, HostNetwork
 from yolort.core.network.network import Network
+from yolort.core.network.operations import Convolution, Scale
 from yolort.core.plan import Plan
 
 WITH_BF16 = "avx512_bf16"
@@ -61,10 +62,10 @@ class PackedNetwork:
         threads: int,
         has_prototypes: bool = False,
     ) -> None:
-        self._network = for_kernels(network, sizes[0])
-        shapes = self._network.shapes(sizes[0])
+        network = for_kernels(network, sizes[0])
+        shapes = network.shapes(sizes[0])
         channels = {tensor: shape.channels for tensor, shape in shapes.items()}
-        gated = with_gates(fused(self._network, sizes))
+        gated = with_gates(fused(network, sizes))
         gated = with_regions(gated) if has_prototypes else gated
         self.steps, self._buffers, self.heads = schedule(gated, channels, _C.CHANNEL_BLOCK)
         for index, step in enumerate(self.steps):
@@ -78,8 +79,18 @@ class PackedNetwork:
         grids = [shapes[tensor][1:] for tensor in self._buffers]
         self.kernels = _C.Network(self.steps, buffers, grids, instructions, precision != "fp32", threads)
         self.plan = functools.lru_cache(_PLANS_KEPT)(
-            functools.partial(_plan, self._network, self._buffers, self.kernels)
+            functools.partial(_plan, _without_weights(network), self._buffers, self.kernels)
         )
+
+
+def _without_weights(network: Network) -> Network:
+    """It still gives the shapes, and lets go of the memory of weights that have been packed."""
+    operations = dict(network.operations)
+    for output, operation in operations.items():
+        if isinstance(operation, Convolution | Scale):
+            nothing = np.broadcast_to(np.float32(0), operation.weights.shape)
+            operations[output] = replace(operation, weights=nothing, bias=operation.bias.copy())
+    return replace(network, operations=operations)
 
 
 def _plan(
@@ -94,21 +105,23 @@ class _Lane:
     """The image and the heads of one frame. Every smaller input uses the start of the largest one's memory."""
 
     def __init__(self, packed: PackedNetwork, largest: tuple[int, int], runner: _C.Runner) -> None:
-        self._packed = packed
+        self._plan = packed.plan  # and not `packed` itself, whose steps hold the weights
+        self._heads = packed.heads
+        self._outputs = packed.outputs
         self._runner = runner
         _, shapes = packed.plan(largest)
         self._memory = {buffer: np.zeros(math.prod(shapes[buffer]), np.float32) for buffer in (0, *packed.outputs)}
 
     def bind(self, size: tuple[int, int]) -> BoundNetwork:
-        plan, shapes = self._packed.plan(size)
+        plan, shapes = self._plan(size)
         flat = {buffer: memory[: math.prod(shapes[buffer])] for buffer, memory in self._memory.items()}
 
         def channels_last(view: View) -> np.ndarray:
             channels, rows, columns = shapes[view.buffer]
             return flat[view.buffer].reshape(1, rows, columns, channels).transpose(0, 3, 1, 2)
 
-        run = functools.partial(self._runner.run, plan, flat[0], [flat[buffer] for buffer in self._packed.outputs])
-        heads = map_heads(channels_last, self._packed.heads)
+        run = functools.partial(self._runner.run, plan, flat[0], [flat[buffer] for buffer in self._outputs])
+        heads = map_heads(channels_last, self._heads)
         return BoundNetwork(flat[0].reshape(1, *shapes[0]), heads, run, run, self._runner.preprocess)
 
 
