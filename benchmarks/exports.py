@@ -164,7 +164,10 @@ def held_to_avx2(bench: Bench) -> Iterator[Case]:
     command = [sys.executable, "-m", "benchmarks", "exports", "--device=cpu", f"--seconds={bench.seconds}"]
     command += ["--models", *names, f"--out={bench.scratch}", *[f"--data={bench.data}"] * bool(bench.data)]
     for limit in "avx2", "avx2_vnni":
-        if bench.device != "cpu" or not names or limit not in _C.instruction_sets():
+        if bench.device != "cpu" or not names:
+            continue
+        if limit not in _C.instruction_sets():
+            yield Case.not_run(limit, NotAvailableError("this processor lacks those instructions"))
             continue
         limits = {"YOLORT_MAX_ISA": limit, "ONEDNN_MAX_CPU_ISA": limit.upper()}
         subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | limits, check=True, capture_output=True)

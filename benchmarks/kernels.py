@@ -102,9 +102,9 @@ def staging(bench: Bench) -> Iterator[Case]:
     buffer = np.empty(frame.size, np.uint8)
 
     def stage(view: np.ndarray) -> np.ndarray:
-        runs, offset, strides = pack(view)
-        np.copyto(buffer.reshape(runs.shape), runs)
-        return as_strided(buffer[offset:], view.shape, strides)
+        packing = pack(view)
+        packing.copy_to(buffer, np.ones(len(view), bool))
+        return as_strided(buffer[packing.offset :], view.shape, packing.strides)
 
     calls = {name: functools.partial(stage, view) for name, view in views.items()}
     calls["NumPy's copy to contiguous, channels reversed"] = functools.partial(
@@ -114,7 +114,10 @@ def staging(bench: Bench) -> Iterator[Case]:
         name: functools.partial(Bench.finished, replace(bench, device="cpu"), call) for name, call in calls.items()
     }
     yield compare(
-        "1080p", makers, lambda staged: None if np.array_equal(staged, frame) else "its pixels differ", bench.seconds
+        "every row of 1080p",
+        makers,
+        lambda staged: None if np.array_equal(staged, frame) else "its pixels differ",
+        bench.seconds,
     )
 
 

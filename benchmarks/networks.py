@@ -59,7 +59,7 @@ def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
     def checked(contender: str) -> Any:
         run = makers[contender]()
         heads = [
-            head.joined(found if isinstance(found, dict) else np.asarray(found))
+            head.joined(found if isinstance(found, dict) else np.array(found, ndmin=4))
             for head, found in zip(plan.info.spec.heads, run(), strict=True)
         ]
         pairs = zip(heads, wanted, strict=True)

@@ -11,6 +11,7 @@ from typing import Any
 from yolort import __version__
 from yolort.common.files import atomic, write_json, write_text
 from yolort.core.devices import choose_device
+from yolort.core.plan import PRECISIONS
 from yolort.core.threads import allowed_cores
 
 _PACKAGES = (
@@ -39,9 +40,14 @@ def _rounded(milliseconds: float) -> str:
     return f"{milliseconds:,.0f}" if milliseconds >= 100 else f"{milliseconds:#.3g}"
 
 
+def _precision(row: dict[str, Any]) -> str | None:
+    return next((part for part in row["contender"].split(", ") if part in PRECISIONS), None)
+
+
 def _table(rows: list[dict[str, Any]]) -> list[str]:
-    """Ratios are to the first row, and where yolort has several, to its row of the same precision."""
-    ours = {row["contender"].rpartition(", ")[2]: row.get("p50") for row in rows if row["contender"][:6] == "yolort"}
+    """Ratios are to the first row, and where yolort has several, to its first row of the same precision."""
+    ours = {_precision(row): row.get("p50") for row in reversed(rows) if row["contender"].startswith("yolort")}
+    ours.pop(None, None)
     by_precision = 1 < len(ours) < len(rows)
     lines = [["contender", "p50 ms", "p90", "p99", "runs", "time over the first row", "at equal precision"]]
     for row in rows:
@@ -49,7 +55,7 @@ def _table(rows: list[dict[str, Any]]) -> list[str]:
             outcome = f"FAILED: {row['failed']}" if "failed" in row else f"not run: {row['not_run']}"
             lines.append([row["contender"], outcome.replace("|", "/"), *[""] * 5])
             continue
-        bases = rows[0].get("p50"), ours.get(row["contender"].rpartition(", ")[2])
+        bases = rows[0].get("p50"), ours.get(_precision(row))
         times = [_rounded(row[key]) for key in ("p50", "p90", "p99")]
         ratios = [f"{row['p50'] / base:.2f}x" if base else "" for base in bases]
         lines.append([row["contender"], *times, str(row["runs"]), *ratios])
