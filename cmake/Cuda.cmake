@@ -44,7 +44,7 @@ string(REPLACE ";" " " YOLORT_ARCHITECTURE_TEXT "${wanted_architectures}")
 
 add_library(yolort_cuda STATIC ${YOLORT_CUDA_SOURCES})
 target_link_libraries(yolort_cuda PUBLIC yolort_common)
-target_compile_options(yolort_cuda PRIVATE --fmad=false --threads=0 -Xptxas=--warn-on-spills)
+target_compile_options(yolort_cuda PRIVATE --fmad=false --threads=0 -Xfatbin=-compress-all -Xptxas=--warn-on-spills)
 set_target_properties(yolort_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                                              CUDA_ARCHITECTURES "${wanted_architectures}")
 # The CUDA runtime is linked statically and kept private, so one build loads with or without a driver, beside torch's.

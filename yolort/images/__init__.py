@@ -151,7 +151,7 @@ def write_image(path: StrPath, rgb: np.ndarray) -> None:
     except (OSError, ValueError) as error:
         raise YolortError(f"{path}: cannot encode the image as {kind} ({error}). Save it as .png.") from error
     with atomic(path) as scratch:
-        scratch.write_bytes(encoded.getbuffer())
+        scratch.write_bytes(encoded.getvalue())
 
 
 def builtin_images() -> list[Path]:
