@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from support import losses
 from support.cases import REGION, YOLO, make_spec, random_heads, random_truths
+from support.losses import kernel
 from support.native import Emulated
 
 from yolort import Head, YolortError, ops
 from yolort.ops import AlignedLossConfig, reference
-from yolort.ops.losses import run_kernel
 
 V8 = make_spec([Head("distances", bins=16)] * 3)
 V26 = make_spec([Head("distances")] * 3)
@@ -24,25 +25,9 @@ CASES = {
 }
 
 
-def kernel(target, heads, truths, spec, config):
-    heads = [head.to(target.torch_device) for head in heads]
-    scale = torch.linspace(1, 2, len(truths), device=target.torch_device)
-    arguments = truths.to(target.torch_device), None, config.packed(), spec.head_fields(), scale
-    terms, counts, gradients = run_kernel(target, heads, *arguments, "aligned_loss")
-    return terms.cpu(), counts.cpu(), [gradient.cpu() for gradient in gradients]
-
-
-def check(target, heads, truths, spec, config):
-    """Against float64 autograd of the reference. Returns the counts of lost and invalid truths."""
-    exact = [head.double().requires_grad_() for head in heads]
-    expected = reference.aligned_loss(exact, truths, spec, config)
-    (expected.per_image * torch.linspace(1, 2, len(truths))).sum().backward()
-    terms, counts, gradients = kernel(target, heads, truths, spec, config)
-    assert torch.equal(counts, torch.stack(expected[3:], 1))
-    torch.testing.assert_close(terms.double(), expected.terms, rtol=1e-4, atol=1e-5)
-    for gradient, head in zip(gradients, exact, strict=True):
-        torch.testing.assert_close(gradient.double(), head.grad, rtol=2e-3, atol=2e-5)
-    return counts.sum(0).tolist()[1:]
+def check(*arguments):
+    """The counts of lost and invalid truths. This loss moves none."""
+    return losses.check(*arguments)[1:]
 
 
 @pytest.mark.parametrize("name", CASES)

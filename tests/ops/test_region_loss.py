@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 from support.cases import REGION, TREE, YOLO, make_spec, random_heads, random_truths
+from support.losses import check, kernel
 from support.native import Emulated
 
 from yolort import Head, ops
 from yolort.ops import LossConfig, reference
-from yolort.ops.losses import run_kernel
 
 preset = LossConfig.preset
 V2, V3 = make_spec(REGION), make_spec()
@@ -29,27 +29,6 @@ CASES = {
     "new_coords": (NEW_COORDS, LossConfig(box="ciou", prior_images=1)),
     "tree": (WORD_TREE, preset("region")),
 }
-
-
-def kernel(target, heads, truths, spec, config):
-    heads, truths = [head.to(target.torch_device) for head in heads], truths.to(target.torch_device)
-    scale = torch.linspace(1, 2, len(truths), device=target.torch_device)
-    tree = target.upload(spec.tree.table) if spec.tree else None
-    terms, counts, gradients = run_kernel(target, heads, truths, tree, config.packed(0), spec.head_fields(), scale)
-    return terms.cpu(), counts.cpu(), [gradient.cpu() for gradient in gradients]
-
-
-def check(target, heads, truths, spec, config):
-    """Against float64 autograd of the reference. Returns the counts of moved, lost and invalid truths."""
-    exact = [head.double().requires_grad_() for head in heads]
-    expected = reference.region_loss(exact, truths, spec, config)
-    (expected.per_image * torch.linspace(1, 2, len(truths))).sum().backward()
-    terms, counts, gradients = kernel(target, heads, truths, spec, config)
-    assert torch.equal(counts, torch.stack(expected[3:], 1))
-    torch.testing.assert_close(terms.double(), expected.terms, rtol=1e-4, atol=1e-5)
-    for gradient, head in zip(gradients, exact, strict=True):
-        torch.testing.assert_close(gradient.double(), head.grad, rtol=2e-3, atol=2e-5)
-    return counts.sum(0).tolist()
 
 
 @pytest.mark.slow
