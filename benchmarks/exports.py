@@ -101,7 +101,7 @@ def _on_cpu(bench: Bench, name: str, stack: contextlib.ExitStack) -> Case:
     makers[f"OpenVINO + torchvision, {floats}"] = functools.partial(peer, False)
     makers["OpenVINO + torchvision, int8"] = functools.partial(peer, True)
     case = compare(name, makers, None, bench.seconds)
-    if plan.info.stride and (instructions := instruction_set()):
+    if plan.info.stride and (instructions := instruction_set(plan.info.precision)):
         case.facts["a new shape"] = _new_shapes(plan, instructions)
     return case
 

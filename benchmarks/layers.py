@@ -78,5 +78,5 @@ def _case(bench: Bench, name: str, plan: Plan, instructions: str) -> Case:
 
 def run(bench: Bench) -> Iterator[Case]:
     for one in networks.plans(bench, (*networks.MAIN_MODELS, "yolo26n-640", "yolov3-tiny-416", "yolo-fastest-xl-320")):
-        if not isinstance(one, Case) and one[1].network and (instructions := instruction_set()):
+        if not isinstance(one, Case) and one[1].network and (instructions := instruction_set(one[1].info.precision)):
             yield _case(bench, *one, instructions)

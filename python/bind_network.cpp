@@ -192,7 +192,6 @@ class SharedRunner {
 
 void bind_network(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
-  module.def("has_amx", &has_amx);
   module.attr("CHANNEL_BLOCK") = kChannelBlock;
   py::class_<Network, std::shared_ptr<Network>>(module, "Network", py::module_local())
       .def(py::init(&make_network))

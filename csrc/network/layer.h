@@ -100,5 +100,11 @@ MakeKernel make_kernel;
 namespace avx512_bf16 {
 MakeKernel make_kernel;
 }
+namespace amd_bf16 {
+MakeKernel make_kernel;
+}
+namespace amx_bf16 {
+MakeKernel make_kernel;
+}
 
 }  // namespace yolort::network

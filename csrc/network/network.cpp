@@ -10,6 +10,9 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
+#ifdef YOLORT_HAS_amx_bf16
+#include "network/amx.h"
+#endif
 
 namespace yolort::network {
 namespace {
@@ -20,17 +23,13 @@ struct InstructionSet {
   bool has_bf16;
 };
 
-#ifdef __x86_64__
-struct Features {
+#ifdef YOLORT_HAS_avx2_vnni
+// __builtin_cpu_supports lacks this flag in some compilers.
+bool has_avx_vnni() {
+  constexpr unsigned kFeatures = 7, kAvxVnni = 1 << 4;
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-};
-
-// The flags that __builtin_cpu_supports lacks in some compilers.
-Features extended_features(unsigned subleaf) {
-  constexpr unsigned kLeaf = 7;
-  Features found;
-  __get_cpuid_count(kLeaf, subleaf, &found.eax, &found.ebx, &found.ecx, &found.edx);
-  return found;
+  __get_cpuid_count(kFeatures, 1, &eax, &ebx, &ecx, &edx);
+  return eax & kAvxVnni;
 }
 #endif
 
@@ -41,8 +40,7 @@ std::vector<InstructionSet> supported() {
   sets.push_back({"avx2", avx2::make_kernel, false});
 #endif
 #ifdef YOLORT_HAS_avx2_vnni
-  constexpr unsigned kAvxVnni = 1 << 4;
-  if (extended_features(1).eax & kAvxVnni) sets.push_back({"avx2_vnni", avx2_vnni::make_kernel, false});
+  if (has_avx_vnni()) sets.push_back({"avx2_vnni", avx2_vnni::make_kernel, false});
 #endif
 #ifdef YOLORT_HAS_avx512
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
@@ -56,7 +54,14 @@ std::vector<InstructionSet> supported() {
   sets.push_back({"avx512_vnni", avx512_vnni::make_kernel, false});
 #endif
 #ifdef YOLORT_HAS_avx512_bf16
-  if (__builtin_cpu_supports("avx512bf16")) sets.push_back({"avx512_bf16", avx512_bf16::make_kernel, true});
+  if (!__builtin_cpu_supports("avx512bf16")) return sets;
+  sets.push_back({"avx512_bf16", avx512_bf16::make_kernel, true});
+#endif
+#ifdef YOLORT_HAS_amd_bf16
+  if (__builtin_cpu_is("amd")) sets.push_back({"amd_bf16", amd_bf16::make_kernel, true});
+#endif
+#ifdef YOLORT_HAS_amx_bf16
+  if (amx::enable()) sets.push_back({"amx_bf16", amx_bf16::make_kernel, true});
 #endif
   return sets;
 }
@@ -67,15 +72,6 @@ std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const InstructionSet& set : supported()) names.push_back(set.name);
   return names;
-}
-
-bool has_amx() {
-#ifdef __x86_64__
-  constexpr unsigned kAmxBf16 = 1 << 22;
-  return extended_features(0).edx & kAmxBf16;
-#else
-  return false;
-#endif
 }
 
 Network::Network(std::vector<Operation> operations, std::vector<Buffer> buffers, const std::vector<Grid>& usual_grids,

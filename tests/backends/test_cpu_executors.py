@@ -5,6 +5,7 @@ import json
 import weakref
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support.models import arrays, assert_same_boxes
 from support.small_networks import every_operation, relative_error
@@ -99,11 +100,21 @@ def test_openvino_runs_each_operation_of_a_network():
 def test_each_instruction_set_builds_a_trained_model_in_16_bits(instructions, data, tmp_path, monkeypatch):
     monkeypatch.setenv("YOLORT_MAX_ISA", instructions.upper())
     record = yolort.build(tmp_path / "e.plan", data / "models/yolo-fastest/yolo-fastest-1.1.cfg", backend="cpu")
-    assert record["verification"]["precision"] == ("bf16" if instructions == "avx512_bf16" else "int16")
+    assert record["verification"]["precision"] == ("bf16" if "bf16" in instructions else "int16")
     monkeypatch.setenv("YOLORT_MAX_ISA", "avx2")
     assert verify(tmp_path / "e.plan")["precision"] == "int16"
     monkeypatch.delenv("YOLORT_MAX_ISA")  # a better processor never makes a plan less exact than it was verified
     assert Detector(tmp_path / "e.plan").engine.precision == record["verification"]["precision"]
+
+
+def test_int16_does_not_become_bf16_on_a_processor_that_has_it(tiny_plan, monkeypatch):
+    plan = read_plan(tiny_plan)
+    plan = replace(plan, info=replace(plan.info, precision="int16"))
+    best = arrays(Detector(plan, conf=0.05)(PICTURE))
+    monkeypatch.setenv("YOLORT_MAX_ISA", "avx512_vnni")
+    without_bf16 = arrays(Detector(plan, conf=0.05)(PICTURE))
+    assert len(best[0]) > 0
+    assert all(np.array_equal(*pair) for pair in zip(best, without_bf16, strict=True))
 
 
 def test_on_another_processor_openvino_runs_the_same_plan(tiny_plan, monkeypatch):

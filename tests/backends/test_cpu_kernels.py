@@ -24,7 +24,7 @@ FORMS = [
     )
 ]
 GRIDS = [(1, 1), (13, 7), (2, 31)]
-CHANNELS = [(3, 17), (17, 255), (255, 3), (48, 80)]
+CHANNELS = [(3, 17), (17, 255), (255, 3), (48, 80), (99, 111)]
 grids, channels = pytest.mark.parametrize("grid", GRIDS, ids=str), pytest.mark.parametrize("pair", CHANNELS, ids=str)
 pytestmark = pytest.mark.skipif(not FORMS, reason="this processor has no AVX2")
 
@@ -34,7 +34,8 @@ def check(net, *heads, method=""):
     net.finish(*heads)
     for form in FORMS:
         packed = net.pack(*form)
-        assert any(re.search(method, one) for one in packed.kernels.methods), packed.kernels.methods
+        expected = re.sub(r"Winograd( .x.)?|narrow", "AMX windows", method) if form[0] == "amx_bf16" else method
+        assert any(re.search(expected, one) for one in packed.kernels.methods), packed.kernels.methods
         alone = net.run(packed)
         for found, wanted in zip(alone, net.wanted, strict=True):
             assert relative_error(found, wanted) <= ERRORS[form[1]], form
@@ -88,7 +89,7 @@ def test_convolution_of_few_channels(grid, pair, stride):
     net = Net(*grid)
     x = net.slice(net.features(48), 16, 16 + pair[0])
     methods = check(net, *through_the_arena(net, net.conv(x, pair[1], 3, stride, "swish")))
-    assert "narrow" in methods or FORMS[-1][1] != "bf16"
+    assert "narrow" in methods or FORMS[-1][0] not in ("avx512_bf16", "amd_bf16")
 
 
 @grids
@@ -248,7 +249,7 @@ def test_space_to_depth(count):
 @pytest.mark.parametrize("layout", [(2, 32, 64), (4, 32, 32), (1, 5, 3), (3, 36, 72)], ids=str)
 def test_attention(grid, areas, layout):
     net = Net(*grid)
-    check(net, *through_the_arena(net, net.attention(net.features(17), *layout, areas)), method="attention")
+    check(net, *through_the_arena(net, net.attention(net.features(17, 0.5), *layout, areas)), method="attention")
 
 
 def test_attention_with_logits_past_where_the_exponential_overflows():
@@ -294,13 +295,39 @@ def test_values_outside_the_range_of_fp16(gain):
     check(net, net.conv(net.depthwise(x, 3), 9, 1, gain=1 / gain))
 
 
-def test_equal_inputs_and_weights_do_not_overflow_the_int16_sums():
+@pytest.mark.parametrize(("outputs", "size"), [(16, 3), (64, 3), (64, 1)])
+def test_equal_inputs_and_weights_do_not_overflow_the_int16_sums(outputs, size):
     """The worst case of Cauchy-Schwarz."""
     net = Net(8, 8)
     net.image[:] = 1
     net.values[INPUT][:] = 1
     net.random = type("Ones", (), {"normal": staticmethod(lambda size, scale=1: np.ones(size))})
-    check(net, net.conv(net.features(1024), 16, 3), method="Winograd")
+    check(net, net.conv(net.features(1024), outputs, size), method="Winograd" if size == 3 else "1x1")
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_lone_input_and_a_lone_weight_do_not_overflow_their_int16_sum(size):
+    """Paired products add an input to the weight of the channel two places on."""
+
+    def lone(size, scale=1):
+        weights = np.zeros(size)
+        if weights.ndim == 4 and size[1] == 3:
+            weights[0] = 1
+        elif weights.ndim == 4:
+            weights[:, [0, 2]] = np.reshape([1, 10], (2, 1, 1))
+        return weights
+
+    net = Net(8, 8)
+    net.random = type("Lone", (), {"normal": staticmethod(lone)})
+    check(net, net.conv(net.features(96), 64, size))
+
+
+@pytest.mark.parametrize("window", [(1, 1), (3, 2), (3, 3), (5, 2), (2, 3), ((1, 3), 2)], ids=str)
+@pytest.mark.parametrize("grid", [(3, 4), (37, 45)], ids=str)
+def test_a_deep_convolution_is_summed_in_parts(grid, window):
+    net = Net(*grid)
+    inputs = 1111 if window[0] == 1 else 130
+    check(net, *through_the_arena(net, net.conv(net.features(inputs), 70, *window, "swish")))
 
 
 @pytest.mark.parametrize("seed", range(12))

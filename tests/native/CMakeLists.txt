@@ -29,3 +29,7 @@ target_compile_options(_C PRIVATE -O1 -g1 ${sanitizers})
 yolort_add_network(_C -O1 -g1 ${sanitizers} -DYOLORT_UNROLL=)  # unrolled and instrumented, it takes minutes to compile
 target_link_options(_C PRIVATE ${sanitizers})
 set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY sanitised)
+if(TARGET _C_amx_bf16)  # its tiles are emulated
+  target_include_directories(_C BEFORE PRIVATE emulator)
+  target_include_directories(_C_amx_bf16 BEFORE PRIVATE emulator)
+endif()

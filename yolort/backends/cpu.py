@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import yolort
-from yolort import _C
 from yolort.backends.backend import built_for
 from yolort.backends.cpu_kernels import network as kernels
 from yolort.backends.host_engine import HostEngine
@@ -36,15 +35,15 @@ class CpuBackend(OpenVinoBackend):
     precisions = PRECISIONS
 
     def default_precisions(self) -> list[str]:
-        if not (instructions := kernels.instruction_set()):
+        if not (instructions := kernels.instruction_set("bf16")):
             return super().default_precisions()
-        return ["bf16", "int16", "fp32"] if instructions == kernels.WITH_BF16 else ["int16", "fp32"]
+        return ["bf16", "int16", "fp32"] if kernels.is_bf16(instructions) else ["int16", "fp32"]
 
     def compile(self, path: Path, graph: "onnx.ModelProto", info: PlanInfo, gpu: Gpu | None) -> Plan:
         """The weights stay in fp32 and the precision is a setting, so the plan runs on any processor."""
         from yolort.graph.lowering import UnsupportedError, lower
 
-        instructions = kernels.instruction_set()
+        instructions = kernels.instruction_set(info.precision)
         if info.precision == "int8" or not instructions:
             return super().compile(path, graph, info, gpu)
         try:
@@ -69,18 +68,18 @@ class CpuBackend(OpenVinoBackend):
         return other if other_ms * _CLEAR_LEAD < own_ms else own
 
     def executor(self, plan: Plan) -> str:
-        instructions = kernels.instruction_set()
+        instructions = kernels.instruction_set(plan.info.precision)
         return kernels.title(instructions) if plan.network and instructions else OpenVinoBackend.title
 
     def open_network(self, plan: Plan, threads: int) -> HostNetwork:
-        if plan.network and (instructions := kernels.instruction_set()):
+        if plan.network and (instructions := kernels.instruction_set(plan.info.precision)):
             return kernels.open_network(plan, instructions, threads)
         return super().open_network(plan, threads)
 
 
 def is_unmeasured() -> bool:
-    """Whether this is a kind of processor on which yolort's kernels are not known to be the faster."""
-    return _C.has_amx() or usable_cores() > _MANY_CORES
+    """Whether there are so many cores that yolort's kernels are not known to be the faster."""
+    return usable_cores() > _MANY_CORES
 
 
 def median_latencies(engines: list[HostEngine], spec: Spec) -> list[float]:

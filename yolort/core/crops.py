@@ -33,5 +33,7 @@ def _turned_upright(image: Image.Image, box: np.ndarray) -> np.ndarray:
     axes = axes_of(box[4])
     matrix = np.column_stack([axes.T, box[:2] - size / 2 @ axes])
     return np.asarray(
-        image.transform(size.tolist(), Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BILINEAR)
+        image.transform(
+            tuple(size.tolist()), Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BILINEAR
+        )
     )

@@ -87,11 +87,9 @@ struct Operation {
   bool in_regions = false;  // or only within `reach` pixels of the run's regions
 };
 
-// Those that this processor has, from the least: "avx2", "avx2_vnni", "avx512", "avx512_vnni" and "avx512_bf16".
+// Those that this processor has, from the least: "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", and then
+// "amd_bf16" or "amx_bf16". AMD's has the instructions of avx512_bf16, in a mix that suits its cores.
 std::vector<std::string> instruction_sets();
-
-// Whether this processor has Intel's matrix instructions, which the kernels do not use.
-bool has_amx();
 
 struct Operands;
 class Gate;
@@ -103,9 +101,9 @@ class ThreadPool;
 // The operations with their packed weights. Any number of memory plans and runners may share them.
 class Network {
  public:
-  // With `sixteen_bit`, 3x3 layers multiply in int16. Other layers do too, except on avx512; and on avx512_bf16 they
-  // and the tensors are bf16. Each layer's method is chosen for `usual_grids`, which has one for each buffer. Throws
-  // std::invalid_argument for an operation that would reach outside its buffers or its weights.
+  // With `sixteen_bit`, most layers multiply in int16 or bf16, and on the sets with bf16 the tensors are bf16. Each
+  // layer's method is chosen for `usual_grids`, which has one for each buffer. Throws std::invalid_argument for an
+  // operation that would reach outside its buffers or its weights.
   Network(std::vector<Operation> operations, std::vector<Buffer> buffers, const std::vector<Grid>& usual_grids,
           const std::string& instruction_set, bool sixteen_bit, int threads);
   ~Network();

@@ -29,7 +29,7 @@ void depthwise_microkernel(const Patch<Element, kSize, kSpan>& patch, const floa
       for (int x = 0; x < kSpan; ++x) {
         Vector values[kVectors];
         if constexpr (kVectors == 1) values[0] = load(patch.at(y, x) + (shift + channel));
-        if constexpr (kVectors == 2) load_apart(patch.at(y, x) + (shift + channel), values[0], values[1]);
+        if constexpr (kVectors == 2) take_apart(read_halves(patch.at(y, x) + (shift + channel)), values[0], values[1]);
         YOLORT_UNROLL
         for (int i = 0; i < kCount; ++i) {
           const int tap = x - i * kStride;

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "network/kernels/epilogue.h"
+#include "network/kernels/kernel_of.h"
 #include "network/kernels/packing.h"
 #include "network/kernels/tiling.h"
 
@@ -14,6 +15,7 @@ template <class Product, int kStride, int kRun>
 class FirstLayer final : public Layer {
  public:
   using Element = typename Product::Element;
+  using Stored = typename Product::Stored;
   static constexpr int kPerStep = PackedFilter<Product>::kPerStep;
 
   struct Weights {
@@ -49,7 +51,7 @@ class FirstLayer final : public Layer {
 
   void run(const Context& context) const override {
     const int rows = operands_.output.rows, tasks = task_count(context, kTasksAThread * context.pool.threads(), rows);
-    const Epilogue<Element> epilogue(operation_, operands_, context);
+    const Epilogue<Stored> epilogue(operation_, operands_, context);
     context.pool.run(tasks, [&](int task, int thread) {
       float* sums = reinterpret_cast<float*>(context.scratch[thread]);
       Element* lines = reinterpret_cast<Element*>(context.scratch[thread] + kSumsBytes);
@@ -106,7 +108,7 @@ class FirstLayer final : public Layer {
   }
 
   void compute(const Element* lines, int row, int column, int count, int panel, std::pair<const char*, int> ahead,
-               float* sums, const Epilogue<Element>& epilogue) const {
+               float* sums, const Epilogue<Stored>& epilogue) const {
     const int channel = filter_.panels.first(panel), width = filter_.panels.width(panel);
     const int64_t pixel = int64_t{row} * operands_.output.columns + column / scale_;
     Tile<Product> tile{filter_.weights(panel, 0), filter_.steps, filter_.bias + channel, 0, sums, width};
@@ -140,5 +142,12 @@ class FirstLayer final : public Layer {
   const PackedFilter<Product>& filter_;
   std::vector<int> offsets_;
 };
+
+template <class Product, int kRun>
+std::unique_ptr<Kernel> first_layer(const Operation& operation, const PackingContext& packing) {
+  if (operation.filter->window.stride == 1)
+    return kernel_of<FirstLayer<Product, 1, kRun>>(operation, packing, "first layer");
+  return kernel_of<FirstLayer<Product, 2, kRun>>(operation, packing, "first layer");
+}
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

@@ -1,18 +1,15 @@
-// Rounding float32 to int16, for products that are up to twice as fast.
+// Rounding rows to int16, for products that are up to twice as fast.
 #pragma once
 
-#include "network/kernels/vector.h"
+#include "network/kernels/microkernel.h"
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
-// In int16, each vector along the input channels is scaled to this Euclidean length. No element can then overflow 16
-// bits, and by Cauchy-Schwarz no sum can overflow 32, whatever the values. So nothing is calibrated.
-constexpr float kInt16Length = 32700;
-
 // What an integer stands for, given the sum of the squares.
+template <class Product>
 YOLORT_ALWAYS_INLINE Vector int16_unit(Vector squares) {
   constexpr float kLeastSquares = 1e-30f;  // below which squares may have been flushed to zero
-  return square_root(squares + splat(kLeastSquares)) * splat(1 / kInt16Length);
+  return square_root(squares + splat(kLeastSquares)) * splat(1 / Product::kLength);
 }
 
 // Adds up the lanes of each of the first `kCount` vectors, and leaves the sums side by side in the first vectors.
@@ -23,43 +20,87 @@ YOLORT_ALWAYS_INLINE void add_lanes(Vector* vectors) {
   if constexpr (kWidth > 2) add_lanes<(kCount + 1) / 2, kWidth / 2>(vectors);
 }
 
-// Rounds `count` rows, and notes what each one's integers stand for in `units`, which has room for whole vectors.
-// pieces(row, visit) calls visit(values, length) for each run of whole blocks of channels that the row is made of.
-template <class Pieces>
-void round_rows(int count, const Pieces& pieces, int16_t* rounded, int64_t stride, float* units) {
-  constexpr int kVectors = kChannelBlock / kLanes;
-  for (int first = 0; first < count; first += kLanes) {
-    const int rows = std::min(kLanes, count - first);
-    Vector squares[kLanes] = {};
-    for (int row = 0; row < rows; ++row) {
-      Vector sums[kVectors] = {};
-      pieces(first + row, [&](const float* values, int length) {
-        for (int i = 0; i < length; i += kChannelBlock) {
-          YOLORT_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            const Vector value = load(values + i + v * kLanes);
-            sums[v] = fma(value, value, sums[v]);
-          }
-        }
-      });
-      for (const Vector& sum : sums) squares[row] += sum;
+// These take two vectors of channels, or just one unless `both`.
+YOLORT_ALWAYS_INLINE Vector add_squares(Vector sums, const float* values, bool both) {
+  const Vector first = load(values), second = load_if(both, values + kLanes);
+  return fma(second, second, fma(first, first, sums));
+}
+
+YOLORT_ALWAYS_INLINE Integers rounded(const float* values, Vector gain, bool both) {
+  return side_by_side(load(values) * gain, load_if(both, values + kLanes) * gain);
+}
+
+#ifdef __AVX512BF16__
+YOLORT_ALWAYS_INLINE Vector add_squares(Vector sums, const Bf16* values, bool both) {
+  const auto pairs = __m512bh(read_halves(values, both));
+  return _mm512_dpbf16_ps(sums, pairs, pairs);
+}
+
+YOLORT_ALWAYS_INLINE Integers rounded(const Bf16* values, Vector gain, bool both) {
+  Vector even, odd;
+  take_apart(read_halves(values, both), even, odd);
+  return interleaved(even * gain, odd * gain);
+}
+#endif
+
+// Rows in int16. The last two have a value for each row, and room for a vector more.
+struct RoundedRows {
+  int16_t* values;
+  int64_t stride;
+  float* units;    // what a row's integers stand for
+  int32_t* terms;  // for paired.h
+
+  RoundedRows from(int row) const { return {values + row * stride, stride, units + row, terms + row}; }
+};
+
+// Calls visit(channel, both) for each two vectors of whole blocks of channels.
+template <class Visit>
+YOLORT_ALWAYS_INLINE void by_two_vectors(int length, Visit visit) {
+  int64_t channel = 0;
+  for (; channel + 2 * kLanes <= length; channel += 2 * kLanes) visit(channel, true);
+  if (kLanes == kChannelBlock && channel < length) visit(channel, false);
+}
+
+// `kRows` rows side by side, so that their sums across lanes are found together.
+template <class Product, int kRows, class Element>
+__attribute__((noinline, flatten)) void round_together(const Element* rows, int64_t pitch, int length,
+                                                       const RoundedRows to) {
+  Vector sums[kRows] = {};
+  by_two_vectors(length, [&](int64_t channel, bool both) {
+    const Element* from = rows + channel;
+    YOLORT_UNROLL
+    for (int row = 0; row < kRows; ++row, from += pitch) sums[row] = add_squares(sums[row], from, both);
+  });
+  add_lanes<kRows>(sums);
+  const Vector unit = int16_unit<Product>(sums[0]);
+  float gains[kLanes];
+  store(to.units, unit);
+  store(gains, splat(1) / unit);
+  Integers terms[kRows] = {};
+  by_two_vectors(length, [&](int64_t channel, bool both) {
+    const Element* from = rows + channel;
+    int16_t* place = to.values + channel;
+    YOLORT_UNROLL
+    for (int row = 0; row < kRows; ++row, from += pitch, place += to.stride) {
+      const Integers values = rounded(from, splat(gains[row]), both);
+      both ? std::memcpy(place, &values, kVectorBytes) : std::memcpy(place, &values, kVectorBytes / 2);
+      if constexpr (kIsPaired<Product>) terms[row] = Product::add_row_terms(terms[row], values);
+      asm volatile(""
+                   : "+r"(from), "+r"(place)
+                   :
+                   : "memory");  // or GCC keeps each row's addresses and gain, and spills
     }
-    add_lanes<kLanes>(squares);
-    const Vector unit = int16_unit(squares[0]);
-    float gains[kLanes];
-    store(units + first, unit);
-    store(gains, splat(1) / unit);
-    for (int row = 0; row < rows; ++row) {
-      const Vector gain = splat(gains[row]);
-      int16_t* to = rounded + (first + row) * stride;
-      pieces(first + row, [&](const float* values, int length) {
-        for (int i = 0; i < length; i += kChannelBlock, to += kChannelBlock) {
-          YOLORT_UNROLL
-          for (int v = 0; v < kVectors; ++v) store(to + v * kLanes, load(values + i + v * kLanes) * gain);
-        }
-      });
-    }
+  });
+  if constexpr (kIsPaired<Product>) Product::store_row_terms(terms, to.terms);
+}
+
+// `count` rows of `length` values, which are whole blocks of channels.
+template <class Product, int kRows = kLanes, class Element>
+YOLORT_ALWAYS_INLINE void round_rows(const Element* rows, int64_t pitch, int count, int length, RoundedRows to) {
+  for (; count >= kRows; count -= kRows, rows += kRows * pitch, to = to.from(kRows)) {
+    round_together<Product, kRows>(rows, pitch, length, to);
   }
+  if constexpr (kRows > 1) round_rows<Product, (kRows > 4 ? 4 : 1)>(rows, pitch, count, length, to);
 }
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

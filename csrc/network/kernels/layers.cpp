@@ -1,4 +1,5 @@
-// Which kernel computes which operation. This file is compiled once for each instruction set.
+// Which kernel computes which operation. This file is compiled once for each instruction set up to
+// avx512_bf16.
 #include "network/kernels/attention.h"
 #include "network/kernels/copies.h"
 #include "network/kernels/direct.h"
@@ -10,24 +11,6 @@
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 namespace {
-
-// Packs the weights of a kind of layer once, and makes such a layer for each shape.
-template <class LayerType>
-class KernelOf final : public Kernel {
- public:
-  KernelOf(const Operation& operation, const PackingContext& packing, const char* method)
-      : operation_(operation), weights_(packing, operation), method_(method) {}
-
-  std::unique_ptr<Layer> plan(const Operands& operands) const override {
-    return std::make_unique<LayerType>(operation_, weights_, operands);
-  }
-  std::string method() const override { return method_; }
-
- private:
-  const Operation& operation_;
-  typename LayerType::Weights weights_;
-  const char* method_;
-};
 
 // Tensors hold what `Product` multiplies, so that a 1x1 convolution reads them where they lie.
 template <class Product, class WinogradProduct>
@@ -72,25 +55,26 @@ class Chooser {
         break;
     }
     if (!operation_.filter) return make<DepthwiseLayer<Element>>("depthwise");
-    if (operation_.depthwise) return direct("depthwise and 1x1");
+    if (operation_.depthwise) return direct();
     const Window& window = operation_.filter->window;
     if (usual_.input.storage == Storage::kImage) {
       if constexpr (sizeof(Element) == 2) {
-        if (divided_up(window.columns, 2) != 3) return first_layer<2>();
+        if (divided_up(window.columns, 2) != 3) return first_layer<Product, 2>(operation_, packing_);
       }
-      return first_layer<3>();
+      return first_layer<Product, 3>(operation_, packing_);
     }
     if constexpr (!kIsScaled<WinogradProduct> || !std::is_same_v<Element, float>) {
       if (is_narrow()) return make<NarrowLayer<Product>>("narrow");
     }
-    if (suits_winograd(window) && !packing_.sparse) return winograd();
-    return direct(is_pointwise(window) ? "1x1" : "direct");
+    if (suits_winograd(window) && !packing_.sparse)
+      return winograd<WinogradProduct, Element>(operation_, usual_, packing_);
+    return direct();
   }
 
  private:
   template <class LayerType>
   std::unique_ptr<Kernel> make(const char* method) const {
-    return std::make_unique<KernelOf<LayerType>>(operation_, packing_, method);
+    return kernel_of<LayerType>(operation_, packing_, method);
   }
 
   bool is_narrow() const {
@@ -103,25 +87,13 @@ class Chooser {
   }
 
   // Rounding a row pays only if enough output channels then use it.
-  std::unique_ptr<Kernel> direct(const char* method) const {
+  std::unique_ptr<Kernel> direct() const {
     constexpr int kFewestOutputs = 32;
+    const char* method = direct_method(operation_);
     if constexpr (kDirectInt16 && kIsScaled<WinogradProduct>) {
       if (padded(operation_.output.channels) >= kFewestOutputs) return make<DirectLayer<Int16Product>>(method);
     }
     return make<DirectLayer<Product>>(method);
-  }
-
-  template <int kRun>
-  std::unique_ptr<Kernel> first_layer() const {
-    if (operation_.filter->window.stride == 1) return make<FirstLayer<Product, 1, kRun>>("first layer");
-    return make<FirstLayer<Product, 2, kRun>>("first layer");
-  }
-
-  std::unique_ptr<Kernel> winograd() const {
-    const int tile = winograd_tile(usual_.output, operation_.pool, sizeof(typename WinogradProduct::Element));
-    if (tile == 2) return make<WinogradLayer<WinogradProduct, Element, 2>>("Winograd 2x2");
-    if (tile == 3) return make<WinogradLayer<WinogradProduct, Element, 3>>("Winograd 3x3");
-    return make<WinogradLayer<WinogradProduct, Element, 4>>("Winograd 4x4");
   }
 
   const Operation& operation_;

@@ -19,6 +19,9 @@ struct Int16Product {
   using Element = int16_t;
   using Stored = float;
   using Sums = Integers;
+  // Each vector along the input channels is scaled to this Euclidean length. No element can then overflow 16 bits, and
+  // by Cauchy-Schwarz no sum can overflow 32, whatever the values. So nothing is calibrated.
+  static constexpr float kLength = 32700;
   static YOLORT_ALWAYS_INLINE Sums add(Sums sums, Integers a, Integers b) { return add_products(sums, a, b); }
 };
 
@@ -36,11 +39,19 @@ struct Bf16Product {
 };
 #endif
 
-template <class Product>
-constexpr bool kIsScaled = std::is_same_v<Product, Int16Product>;
+struct PairedProduct;
 
-// Whether int16 also serves outside Winograd's method. Plain AVX-512 multiplies it no faster than float32, and bf16
-// needs no rounded copy.
+template <class Product>
+constexpr bool kIsPaired = std::is_same_v<Product, PairedProduct>;
+
+template <class Product>
+constexpr bool kIsScaled = std::is_same_v<Product, Int16Product> || kIsPaired<Product>;
+
+template <class Product>
+constexpr bool kReadsWholeBlocks = kIsPaired<Product>;  // of channels, padding included
+
+// Whether Int16Product also serves outside Winograd's method. Plain AVX-512 multiplies it no faster than float32, and
+// bf16 needs no rounded copy.
 #if defined(__AVX512BF16__) || (defined(__AVX512F__) && !defined(__AVX512VNNI__))
 constexpr bool kDirectInt16 = false;
 #else
@@ -52,8 +63,10 @@ constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kVectorBytes = sizeof(Vector);
 
-// As many rows as leave registers for one step's weights.
+// As many rows as leave registers for one step's weights, or for a pair of steps'.
+template <class Product>
 constexpr int most_rows(int vectors) {
+  if (kIsPaired<Product>) return vectors == kPanelVectors ? 5 : vectors == 3 ? 7 : 10;
   return vectors == kPanelVectors ? 6 : vectors == 3 ? 8 : vectors == 2 ? 10 : 12;
 }
 
@@ -100,6 +113,9 @@ struct Tile {
   int64_t sums_stride;
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
+  const int32_t* row_terms = nullptr;  // these two are for paired.h
+  const int32_t* column_terms = nullptr;
+  int row_scales_stride = 1;                           // and that of the row terms
   FusedEpilogue<typename Product::Stored> fused = {};  // which takes the sums instead, if it has an output
   // What is needed next comes from main memory, so it is asked for meanwhile. By default it is the next weights.
   const char* ahead = nullptr;
@@ -108,10 +124,10 @@ struct Tile {
 };
 
 template <class Product, int kRows, int kVectors, class Rows>
-__attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<Product>& tile) {
+YOLORT_ALWAYS_INLINE void accumulate(typename Product::Sums (&sums)[kRows][kVectors], const Rows rows,
+                                     const Tile<Product>& tile) {
   constexpr bool kScaled = kIsScaled<Product>;
   constexpr int kRun = kVectors == 1 ? Rows::kRun : 1;  // where loads are scarce and registers are not
-  typename Product::Sums sums[kRows][kVectors];
   YOLORT_UNROLL
   for (int row = 0; row < kRows; ++row) {
     YOLORT_UNROLL
@@ -142,6 +158,17 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
       }
     }
   } while ((step += kRun) < steps);
+}
+
+template <class Product, int kRows, int kVectors, class Rows>
+__attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<Product>& tile) {
+  constexpr bool kScaled = kIsScaled<Product>;
+  typename Product::Sums sums[kRows][kVectors];
+  if constexpr (kIsPaired<Product>) {
+    Product::accumulate(sums, rows, tile);
+  } else {
+    accumulate(sums, rows, tile);
+  }
   const Tile<Product> end = tile;  // a copy, which the stores below cannot change
   Vector results[kRows][kVectors];
   YOLORT_UNROLL
@@ -150,14 +177,14 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
     for (int v = 0; v < kVectors; ++v) {
       if constexpr (kScaled) {
         results[row][v] =
-            fma(to_floats(sums[row][v]) * splat(end.row_scales[row]), load(end.column_scales + v * kLanes),
-                load(end.start + row * end.start_stride + v * kLanes));
+            fma(to_floats(sums[row][v]) * splat(end.row_scales[row * end.row_scales_stride]),
+                load(end.column_scales + v * kLanes), load(end.start + row * end.start_stride + v * kLanes));
       } else {
         results[row][v] = sums[row][v];
       }
     }
   }
-  if constexpr (!kScaled || kDirectInt16) {
+  if constexpr (!kScaled || kDirectInt16 || kIsPaired<Product>) {
     if (end.fused.output) return end.fused.finish(results);
   }
   YOLORT_UNROLL
@@ -168,7 +195,7 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
 }
 
 // Windows have only the tallest microkernel and the shortest, which keeps the compiler's work down.
-template <class Product, int kVectors, int kRows = most_rows(kVectors), class Rows>
+template <class Product, int kVectors, int kRows = most_rows<Product>(kVectors), class Rows>
 YOLORT_ALWAYS_INLINE void microkernel_for(int count, const Rows& rows, const Tile<Product>& tile) {
   if (count == kRows) return microkernel<Product, kRows, kVectors>(rows, tile);
   if constexpr (kRows > 1) microkernel_for<Product, kVectors, Rows::kRun == 1 ? kRows - 1 : 1>(count, rows, tile);
@@ -180,7 +207,7 @@ void multiply(Rows rows, int count, int vectors, Tile<Product> tile) {
   if constexpr (kVectors > kChannelBlock / kLanes) {
     if (vectors < kVectors) return multiply<Product, kVectors - 1>(rows, count, vectors, tile);
   }
-  constexpr int kMost = most_rows(kVectors);
+  constexpr int kMost = most_rows<Product>(kVectors);
   const int parts = divided_up(count, kMost), shorter = count / parts, longer_parts = count % parts;
   const int weight_bytes = tile.steps * kVectors * kVectorBytes;
   tile.ahead_step =
@@ -197,7 +224,8 @@ void multiply(Rows rows, int count, int vectors, Tile<Product> tile) {
     rows = rows.from(passed);
     tile.start += passed * tile.start_stride;
     tile.sums += passed * tile.sums_stride;
-    if (tile.row_scales) tile.row_scales += passed;
+    if constexpr (kIsScaled<Product>) tile.row_scales += passed * tile.row_scales_stride;
+    if constexpr (kIsPaired<Product>) tile.row_terms += passed * tile.row_scales_stride;
     tile.fused = tile.fused.from(passed, 0);
     tile.ahead += tile.steps * tile.ahead_step;
   }

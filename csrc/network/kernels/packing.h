@@ -42,7 +42,8 @@ class PackedFilter {
         steps(divided_up(depth, kPerStep)),
         bias(packed_by_channel(packing, filter.bias)),
         weights_(allocate<Element>(packing, size_t{1} * panels.channels() * steps * kPerStep)),
-        scales_(kIsScaled<Product> ? allocate<float>(packing, panels.channels()) : nullptr) {
+        scales_(kIsScaled<Product> ? allocate<float>(packing, panels.channels()) : nullptr),
+        terms_(kIsPaired<Product> ? allocate<int32_t>(packing, panels.channels()) : nullptr) {
     const int64_t each = filter.weights.count / outputs;
     packing.pool.run(panels.count(), [&](int panel, int) {
       const int first = panels.first(panel), width = panels.width(panel);
@@ -65,6 +66,7 @@ class PackedFilter {
         }
         for (int n = 0; n < width; ++n) to[(int64_t{k} / kPerStep * width + n) * kPerStep + k % kPerStep] = rounded[n];
       }
+      if constexpr (kIsPaired<Product>) Product::find_column_terms(weights(panel, 0), steps, width, terms_ + first);
     });
   }
 
@@ -75,6 +77,8 @@ class PackedFilter {
 
   // For int16, what each output channel's integers stand for.
   const float* scales(int panel) const { return scales_ ? scales_ + panels.first(panel) : nullptr; }
+
+  const int32_t* terms(int panel) const { return terms_ ? terms_ + panels.first(panel) : nullptr; }
 
   const Panels panels;
   const int steps;
@@ -91,7 +95,7 @@ class PackedFilter {
       }
     }
     for (int n = 0; n < width; n += kLanes) {
-      const Vector unit = int16_unit(load(squares + n));
+      const Vector unit = int16_unit<Product>(load(squares + n));
       store(scales_ + first + n, unit);
       store(gains + n, splat(1) / unit);
     }
@@ -99,6 +103,7 @@ class PackedFilter {
 
   Element* weights_;
   float* scales_;
+  int32_t* terms_;
 };
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

@@ -21,6 +21,29 @@ void for_rows(const Context& context, int rows, const Work& work) {
   context.pool.run(tasks, [&](int task, int) { work(boundary(rows, task, tasks), boundary(rows, task + 1, tasks)); });
 }
 
+struct Interval {
+  int first, end;
+};
+
+// A matrix product's tasks: each is a strip of its rows, times a group of its panels.
+struct Shares {
+  int rows, fewest_strips, panels;
+  int groups_a_thread;  // 0 where each task takes every panel
+};
+
+// Calls work(thread, rows, panels) for each task, in parallel.
+template <class Work>
+void share_out(const Context& context, const Shares& shares, const Work& work) {
+  const int threads = context.pool.threads();
+  const int groups = shares.groups_a_thread ? task_count(context, shares.groups_a_thread * threads, shares.panels) : 1;
+  const int strips = groups >= threads ? shares.fewest_strips : task_count(context, shares.fewest_strips, shares.rows);
+  context.pool.run(strips * groups, [&](int task, int thread) {
+    const int strip = task % strips, group = task / strips;
+    work(thread, Interval{boundary(shares.rows, strip, strips), boundary(shares.rows, strip + 1, strips)},
+         Interval{boundary(shares.panels, group, groups), boundary(shares.panels, group + 1, groups)});
+  });
+}
+
 // The pixels under a window of `kRows` by `kColumns`, with zeros for those outside the view. So no microkernel knows
 // about padding. While the window stays inside the view, moving it costs one addition.
 template <class Element, int kRows, int kColumns>

@@ -59,6 +59,12 @@ YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
   return _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_cvtps_epi32(even), _mm512_slli_epi32(_mm512_cvtps_epi32(odd), 16));
 }
 
+// Two vectors, rounded to int16, one after the other.
+YOLORT_ALWAYS_INLINE Integers side_by_side(Vector first, Vector second) {
+  const __m512i packed = _mm512_packs_epi32(_mm512_cvtps_epi32(first), _mm512_cvtps_epi32(second));
+  return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+}
+
 // The sums of neighbouring lanes: those of `a`, and then those of `b`.
 YOLORT_ALWAYS_INLINE Vector pair_sums(Vector a, Vector b) {
   const __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
@@ -116,6 +122,10 @@ YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
   return _mm256_blend_epi16(_mm256_cvtps_epi32(even), _mm256_slli_epi32(_mm256_cvtps_epi32(odd), 16), 0xaa);
 }
 
+YOLORT_ALWAYS_INLINE Integers side_by_side(Vector first, Vector second) {
+  return _mm256_permute4x64_epi64(_mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second)), 0xd8);
+}
+
 YOLORT_ALWAYS_INLINE Vector pair_sums(Vector a, Vector b) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_hadd_ps(a, b)), 0xd8));
 }
@@ -135,6 +145,7 @@ YOLORT_ALWAYS_INLINE T read(const void* from) {
 YOLORT_ALWAYS_INLINE float at(const Span& values, int64_t index) { return read<float>(values.data + 4 * index); }
 
 YOLORT_ALWAYS_INLINE Vector load(const float* from) { return read<Vector>(from); }
+YOLORT_ALWAYS_INLINE Vector load_if(bool exists, const float* from) { return exists ? load(from) : splat(0); }
 YOLORT_ALWAYS_INLINE void store(float* to, Vector values) { std::memcpy(to, &values, sizeof(values)); }
 YOLORT_ALWAYS_INLINE void store(float* to, Vector first, Vector second) {
   store(to, first), store(to + kLanes, second);
@@ -162,10 +173,15 @@ YOLORT_ALWAYS_INLINE void store(Bf16* to, Vector first, Vector second) {
   std::memcpy(to, &rounded, sizeof(rounded));
 }
 
-// Twice as many values, as the even ones and the odd ones. That takes half the instructions of two loads.
-YOLORT_ALWAYS_INLINE void load_apart(const Bf16* from, Vector& even, Vector& odd) {
-  Integers pairs = read<Integers>(from);
+// Twice as many values as a vector has lanes; or half of them and then zeros, unless `both`.
+YOLORT_ALWAYS_INLINE Integers read_halves(const Bf16* from, bool both = true) {
+  Integers pairs = both ? read<Integers>(from) : _mm512_zextsi256_si512(read<__m256i>(from));
   asm("" : "+v"(pairs));  // or GCC loads them twice
+  return pairs;
+}
+
+// The even values and the odd ones. That takes half the instructions of two loads.
+YOLORT_ALWAYS_INLINE void take_apart(Integers pairs, Vector& even, Vector& odd) {
   even = Vector(_mm512_slli_epi32(pairs, 16));
   odd = Vector(_mm512_and_si512(pairs, splat_bits(-65536)));
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "network/kernels/epilogue.h"
+#include "network/kernels/kernel_of.h"
 #include "network/kernels/tiling.h"
 #include "network/kernels/winograd_weights.h"
 
@@ -81,27 +82,32 @@ class WinogradLayer final : public Layer {
   using Value = typename Product::Element;
   static constexpr int kSide = Weights::kSide, kPositions = Weights::kPositions;
   static constexpr float kZeros[kPanel] = {};
-  static constexpr int kCachedWeights = 400 << 10, kSmallBatch = 24, kLargeBatch = 54;
+  static constexpr int kCachedWeights = 400 << 10, kRows = most_rows<Product>(kPanelVectors);
+  static constexpr int kSmallBatch = divided_up(24, kRows) * kRows, kLargeBatch = divided_up(54, kRows) * kRows;
   static constexpr int kSumsStride = kPositions * kPanel + kChannelBlock;  // odd in cache lines, as is Inputs::stride
 
-  // Transformed tiles: [position, tile, channel], and for int16 what each tile's integers stand for, [position, tile].
+  // Transformed tiles: [position, tile, channel], and for int16 each one's scales and terms, [tile, position].
   struct Inputs {
+    static constexpr int kScalesStride = kPositions + kLanes;
+
     Inputs(char* memory, int tiles, int channels)
         : values(reinterpret_cast<Value*>(memory)),
           stride(position_bytes(tiles, channels) / sizeof(Value)),
           scales(reinterpret_cast<float*>(values + kPositions * stride)),
+          terms(reinterpret_cast<int32_t*>(scales + tiles * kScalesStride)),
           tiles(tiles) {}
 
     static size_t position_bytes(int64_t tiles, int channels) {
       return (divided_up(tiles * channels * sizeof(Value), 64) | 1) * size_t{64};
     }
     static size_t bytes(int tiles, int channels) {
-      return kPositions * (position_bytes(tiles, channels) + sizeof(float) * tiles);
+      return kPositions * position_bytes(tiles, channels) + 2 * sizeof(float) * tiles * kScalesStride;
     }
 
     Value* values;
     int64_t stride;
     float* scales;
+    int32_t* terms;
     int tiles;
   };
 
@@ -126,9 +132,11 @@ class WinogradLayer final : public Layer {
     return best;
   }
 
+  int work_stride() const { return channels_ | kChannelBlock; }
+
   // One tile before it is rounded to int16, or a batch's sums for one panel.
   size_t work_bytes() const {
-    return sizeof(float) * std::max(size_t{kPositions} * channels_, size_t{kSumsStride} * batch_);
+    return sizeof(float) * std::max(size_t{kPositions} * work_stride(), size_t{kSumsStride} * batch_);
   }
 
   void transform_inputs(const Context& context, Tiles tiles, const Inputs& inputs, float* work) const {
@@ -143,56 +151,34 @@ class WinogradLayer final : public Layer {
 
   __attribute__((noinline)) void transform_input(const Patch<Element, kSide, kSide>& patch, const Inputs& inputs,
                                                  int slot, float* work) const {
-    const int64_t channels = channels_, stride = inputs.stride, shift = patch.shift();
+    const int64_t channels = channels_, shift = patch.shift();
     Value* const values = inputs.values + slot * channels;
-    Vector squares[kPositions + 1];
-    if constexpr (Weights::kScaled) {
-      YOLORT_UNROLL
-      for (Vector& sum : squares) sum = splat(0);
-    }
+    float* transformed = work;
+    int64_t stride = work_stride();
+    if constexpr (!Weights::kScaled) transformed = values, stride = inputs.stride;
     for (int64_t channel = 0; channel < channels; channel += kLanes) {
       Vector d[kPositions];
       YOLORT_UNROLL
-      for (int y = 0; y < kSide; ++y) {
-        YOLORT_UNROLL
-        for (int x = 0; x < kSide; ++x) d[y * kSide + x] = load(patch.at(y, x) + (shift + channel));
-        Transform<kOutputs>::input(d + y * kSide, 1);
-      }
-      YOLORT_UNROLL
       for (int x = 0; x < kSide; ++x) {
-        Transform<kOutputs>::input(d + x, kSide);
         YOLORT_UNROLL
-        for (int position = x; position < kPositions; position += kSide) {
-          if constexpr (Weights::kScaled) {
-            squares[position] = fma(d[position], d[position], squares[position]);
-            store(work + channel * kPositions + position * kLanes, d[position]);
-          } else {
-            store(values + position * stride + channel, d[position]);
-          }
+        for (int y = 0; y < kSide; ++y) d[y * kSide + x] = load(patch.at(y, x) + (shift + channel));
+        Transform<kOutputs>::input(d + x, kSide);
+      }
+      float* to = transformed + channel;
+      YOLORT_UNROLL
+      for (int y = 0; y < kSide; ++y) {
+        Transform<kOutputs>::input(d + y * kSide, 1);
+        YOLORT_UNROLL
+        for (int x = 0; x < kSide; ++x, to += stride) {
+          store(to, d[y * kSide + x]);
+          asm("" : "+r"(to));  // or GCC keeps each position's address, and spills
         }
       }
     }
-    if constexpr (Weights::kScaled) round_to_int16(work, squares, inputs, slot);
-  }
-
-  YOLORT_ALWAYS_INLINE void round_to_int16(const float* work, Vector* squares, const Inputs inputs, int slot) const {
-    add_lanes<kPositions>(squares);
-    float units[padded(kPositions)], gains[padded(kPositions)];
-    YOLORT_UNROLL
-    for (int position = 0; position < kPositions; position += kLanes) {
-      const Vector unit = int16_unit(squares[position / kLanes]);
-      store(units + position, unit);
-      store(gains + position, splat(1) / unit);
-    }
-    const int64_t channels = channels_;
-    for (int position = 0; position < kPositions; ++position)
-      inputs.scales[position * inputs.tiles + slot] = units[position];
-    for (int64_t channel = 0; channel < channels; channel += kLanes) {
-      Value* to = inputs.values + slot * channels + channel;
-      YOLORT_UNROLL
-      for (int position = 0; position < kPositions; ++position, to += inputs.stride) {
-        store(to, load(work + channel * kPositions + position * kLanes) * splat(gains[position]));
-      }
+    if constexpr (Weights::kScaled) {
+      const int first = slot * Inputs::kScalesStride;
+      round_rows<Product>(work, stride, kPositions, channels,
+                          {values, inputs.stride, inputs.scales + first, inputs.terms + first});
     }
   }
 
@@ -205,8 +191,8 @@ class WinogradLayer final : public Layer {
       const DenseRows rows{reinterpret_cast<const char*>(values), static_cast<int64_t>(sizeof(Value)) * channels_};
       multiply<Product>(rows, count, width / kLanes,
                         {weights_.weights(panel, position), weights_.steps, kZeros, 0, sums + position * width,
-                         kPositions * width + kChannelBlock, inputs.scales + position * inputs.tiles,
-                         weights_.scales(panel, position)});
+                         kPositions * width + kChannelBlock, inputs.scales + position, weights_.scales(panel, position),
+                         inputs.terms + position, weights_.terms(panel, position), Inputs::kScalesStride});
     }
     for (int i = 0; i < count; ++i) {
       transform_output(sums + i * (kPositions * width + kChannelBlock), tiles[i], panel, epilogue);
@@ -286,6 +272,14 @@ inline int winograd_tile(const View& output, bool pool, int bytes_a_weight) {
     if (!best || cost < least) best = side, least = cost;
   }
   return best;
+}
+
+template <class Product, class Element>
+std::unique_ptr<Kernel> winograd(const Operation& operation, const Operands& usual, const PackingContext& packing) {
+  const int tile = winograd_tile(usual.output, operation.pool, sizeof(typename Product::Element));
+  if (tile == 2) return kernel_of<WinogradLayer<Product, Element, 2>>(operation, packing, "Winograd 2x2");
+  if (tile == 3) return kernel_of<WinogradLayer<Product, Element, 3>>(operation, packing, "Winograd 3x3");
+  return kernel_of<WinogradLayer<Product, Element, 4>>(operation, packing, "Winograd 4x4");
 }
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

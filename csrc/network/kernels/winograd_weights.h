@@ -14,12 +14,13 @@ class WinogradWeights {
 
   WinogradWeights(const PackingContext& packing, const Filter& filter, int inputs, int outputs)
       : panels(outputs),
-        steps(kScaled ? divided_up(inputs, 2) : inputs),
+        steps(kScaled ? divided_up(kReadsWholeBlocks<Product> ? padded(inputs) : inputs, 2) : inputs),
         bias(packed_by_channel(packing, filter.bias)),
         words_(allocate<float>(packing, size_t{kPositions} * steps * panels.channels())),
-        scales_(allocate<float>(packing, kPositions * panels.channels())) {
+        scales_(allocate<float>(packing, kPositions * panels.channels())),
+        terms_(kIsPaired<Product> ? allocate<int32_t>(packing, kPositions * panels.channels()) : nullptr) {
     // For each thread and input channel: a vector for each tap, and one for the position that is being made.
-    const size_t each = size_t{10} * kLanes * (inputs + 1);
+    const size_t each = size_t{10} * kLanes * padded(inputs);
     std::vector<float> scratch(packing.pool.threads() * each);
     packing.pool.run(panels.count(), [&](int panel, int thread) {
       float* taps = scratch.data() + thread * each;
@@ -34,6 +35,12 @@ class WinogradWeights {
           pack(taps, inputs, panel, lane, position, taps + 9 * kLanes * inputs);
         }
       }
+      if constexpr (kIsPaired<Product>) {
+        for (int position = 0; position < kPositions; ++position) {
+          Product::find_column_terms(weights(panel, position), steps, panels.width(panel),
+                                     terms_ + start(panel, position));
+        }
+      }
     });
   }
 
@@ -43,6 +50,7 @@ class WinogradWeights {
 
   // For int16, what each output channel's integers stand for.
   const float* scales(int panel, int position) const { return scales_ + start(panel, position); }
+  const int32_t* terms(int panel, int position) const { return terms_ ? terms_ + start(panel, position) : nullptr; }
 
   const Panels panels;
   const int steps;
@@ -64,22 +72,23 @@ class WinogradWeights {
       store(values + input * kLanes, value);
       squares = fma(value, value, squares);
     }
-    const Vector unit = int16_unit(squares), gain = splat(1) / unit;
-    if (kScaled) store(scales_ + start(panel, position) + lane, unit);
     float* to = words_ + int64_t{steps} * start(panel, position) + lane;
     const int width = panels.width(panel);
-    for (int step = 0; step < steps; ++step, to += width) {
-      if constexpr (kScaled) {  // after an odd number of inputs, `values` has a vector of zeros
-        store(to, Vector(interleaved(load(values + 2 * step * kLanes) * gain,
-                                     load(values + (2 * step + 1) * kLanes) * gain)));
-      } else {
-        store(to, load(values + step * kLanes));
+    if constexpr (kScaled) {
+      const Vector unit = int16_unit<Product>(squares), gain = splat(1) / unit;
+      store(scales_ + start(panel, position) + lane, unit);
+      for (int step = 0; step < steps; ++step, to += width) {  // after the inputs, `values` has zeros
+        const float* pair = values + 2 * step * kLanes;
+        store(to, Vector(interleaved(load(pair) * gain, load(pair + kLanes) * gain)));
       }
+    } else {
+      for (int step = 0; step < steps; ++step, to += width) store(to, load(values + step * kLanes));
     }
   }
 
   float* words_;  // a float, or two int16
   float* scales_;
+  int32_t* terms_;
 };
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

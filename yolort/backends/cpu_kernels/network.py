@@ -18,25 +18,35 @@ from yolort.core.network.network import Network
 from yolort.core.network.operations import Convolution, Scale
 from yolort.core.plan import Plan
 
-WITH_BF16 = "avx512_bf16"
 _TITLES = {
     "avx2": "AVX2",
     "avx2_vnni": "AVX2 with VNNI",
     "avx512": "AVX-512",
     "avx512_vnni": "AVX-512 with VNNI",
-    WITH_BF16: "AVX-512 with bf16",
+    "avx512_bf16": "AVX-512 with bf16",
+    "amd_bf16": "AVX-512 with bf16, for AMD",
+    "amx_bf16": "AMX",
 }
 UNSOUND = ValueError, TypeError, LookupError, AttributeError, ArithmeticError  # what packing a damaged network raises
 _PLANS_KEPT = 64  # a square input of 640 pixels has 39 shapes
 
 
-def instruction_set() -> str | None:
-    """The best that this processor has, up to any that YOLORT_MAX_ISA names. None where the kernels cannot run."""
-    most = os.environ.get("YOLORT_MAX_ISA", "").lower() or WITH_BF16
-    if most not in _TITLES:
-        raise YolortError(f"YOLORT_MAX_ISA is {most!r}. Use one of {', '.join(_TITLES)}, or leave it out.")
-    allowed = list(_TITLES)[: list(_TITLES).index(most) + 1]
+def instruction_set(precision: str) -> str | None:
+    """The best that this processor has for a precision, up to any that YOLORT_MAX_ISA names.
+
+    None where the kernels cannot run.
+    """
+    names = list(_TITLES)
+    most = os.environ.get("YOLORT_MAX_ISA", "").lower() or names[-1]
+    if most not in names:
+        raise YolortError(f"YOLORT_MAX_ISA is {most!r}. Use one of {', '.join(names)}, or leave it out.")
+    allowed = [name for name in names[: names.index(most) + 1] if precision == "bf16" or not is_bf16(name)]
     return next(filter(allowed.__contains__, reversed(_C.instruction_sets())), None)
+
+
+def is_bf16(instructions: str) -> bool:
+    """Whether 16 bits mean bf16 tensors on this instruction set. On the others they mean int16 products."""
+    return instructions.endswith("bf16")
 
 
 def title(instructions: str) -> str:
@@ -46,7 +56,7 @@ def title(instructions: str) -> str:
 def _precision_on(instructions: str, wanted: str) -> str:
     """The one that is wanted, or the next more exact one that the kernels have."""
     if wanted == "bf16":
-        return "bf16" if instructions == WITH_BF16 else "int16"
+        return "bf16" if is_bf16(instructions) else "int16"
     return "int16" if wanted == "int16" else "fp32"
 
 
