@@ -21,6 +21,8 @@ import pytest, yolort
 spec = importlib.util.spec_from_file_location("yolort._C", sys.argv[1])
 sys.modules["yolort._C"] = yolort._C = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(yolort._C)
+sets = yolort._C.instruction_sets()
+assert ("amx_bf16" in sets) == ("avx512_bf16" in sets), "AMX is not emulated"
 sys.exit(pytest.main(sys.argv[2:]))
 """
 

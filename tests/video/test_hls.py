@@ -181,7 +181,10 @@ def test_a_broadcast_gives_each_segment_once_and_ends(detector, tmp_path, loads)
     with serving(answer) as host:
         results = list(itertools.islice(detector.stream(f"http://{host}/a.m3u8"), 100))
     assert asked == [f"a{k}.ts" for k in range(4 - len(asked), 4)]
-    assert results[-1].index + 1 == 10 * len(asked) >= 30
+    assert len(asked) >= 3
+    unseen = 10 * len(asked) - 1 - results[-1].index
+    ends_in_an_outage = loads[-2] is None  # which drops a frame that is still waiting
+    assert unseen in range(10 if ends_in_an_outage else 1)
     assert results[-1].origin.live
 
 
