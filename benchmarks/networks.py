@@ -39,7 +39,8 @@ def _ours(plan: Plan, precision: str) -> runtimes.Run:
 
 
 def fastest_openvino_float() -> str:
-    return "bf16" if "bf16" in native_precisions() and "ONEDNN_MAX_CPU_ISA" not in os.environ else "fp32"
+    is_held_to_avx2 = os.environ.get("ONEDNN_MAX_CPU_ISA", "").startswith("AVX2")
+    return "bf16" if "bf16" in native_precisions() and not is_held_to_avx2 else "fp32"
 
 
 def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
