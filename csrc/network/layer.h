@@ -88,6 +88,9 @@ using MakeKernel = std::unique_ptr<Kernel>(const Operation& operation, const Ope
 namespace avx2 {
 MakeKernel make_kernel;
 }
+namespace amd_avx2 {
+MakeKernel make_kernel;
+}
 namespace avx2_vnni {
 MakeKernel make_kernel;
 }

@@ -39,6 +39,9 @@ std::vector<InstructionSet> supported() {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
   sets.push_back({"avx2", avx2::make_kernel, false});
 #endif
+#ifdef YOLORT_HAS_amd_avx2
+  if (__builtin_cpu_is("amdfam17h")) sets.push_back({"amd_avx2", amd_avx2::make_kernel, false});
+#endif
 #ifdef YOLORT_HAS_avx2_vnni
   if (has_avx_vnni()) sets.push_back({"avx2_vnni", avx2_vnni::make_kernel, false});
 #endif

@@ -37,8 +37,9 @@ def check(net, *heads, method=""):
         expected = re.sub(r"Winograd( .x.)?|narrow", "AMX windows", method) if form[0] == "amx_bf16" else method
         assert any(re.search(expected, one) for one in packed.kernels.methods), packed.kernels.methods
         alone = net.run(packed)
+        most_error = ERRORS[form[1]] * (2 if form == ("amd_avx2", "int16") else 1)  # paired products lose one bit
         for found, wanted in zip(alone, net.wanted, strict=True):
-            assert relative_error(found, wanted) <= ERRORS[form[1]], form
+            assert relative_error(found, wanted) <= most_error, form
         for threads in 2, 5:
             assert all((a == b).all() for a, b in zip(alone, net.run(packed, threads), strict=True)), (form, threads)
     return packed.kernels.methods

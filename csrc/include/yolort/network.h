@@ -87,8 +87,9 @@ struct Operation {
   bool in_regions = false;  // or only within `reach` pixels of the run's regions
 };
 
-// Those that this processor has, from the least: "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", and then
-// "amd_bf16" or "amx_bf16". AMD's has the instructions of avx512_bf16, in a mix that suits its cores.
+// Those that this processor has, from the least: "avx2", "amd_avx2", "avx2_vnni", "avx512", "avx512_vnni",
+// "avx512_bf16", and then "amd_bf16" or "amx_bf16". AMD's two have the instructions of the set before, in a mix that
+// suits its cores.
 std::vector<std::string> instruction_sets();
 
 struct Operands;

@@ -1,5 +1,4 @@
-// Which kernel computes which operation. This file is compiled once for each instruction set up to
-// avx512_bf16.
+// Which kernel computes which operation. This file is compiled once for each instruction set but AMD's and AMX.
 #include "network/kernels/attention.h"
 #include "network/kernels/copies.h"
 #include "network/kernels/direct.h"

@@ -2,8 +2,9 @@
 //
 //     a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1
 //
-// In integers that is exact. The last two terms are summed once for each row and once for each column. AMD's cores have
-// two adders beside their two multipliers, so a mix of paired and plain products keeps all four busy.
+// In integers that is exact. The last two terms are summed once for each row and once for each column. It pays on
+// cores with adders that a plain product leaves idle: AMD's with AVX-512 have two beside their two multipliers, and
+// Zen 1 and 2 have two beside one.
 #pragma once
 
 #include "network/kernels/int16.h"
@@ -11,14 +12,18 @@
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
 struct PairedProduct : Int16Product {
+#ifdef __AVX512BF16__
   using Stored = Bf16;
+  static constexpr int kPlainVectors = 1;  // of a panel, which keep the second multiplier busy
+#else
+  static constexpr int kPlainVectors = 0;
+#endif
   static constexpr float kLength = Int16Product::kLength / 2;  // so that the sum of two values fits too
 
-  // The last vector of a panel is multiplied plainly, and the others in pairs of steps.
   template <int kRows, int kVectors>
   static YOLORT_ALWAYS_INLINE void accumulate(Integers (&sums)[kRows][kVectors], DenseRows rows,
                                               const Tile<PairedProduct>& tile) {
-    constexpr int kPlain = kVectors - 1;
+    constexpr int kPaired = kVectors - kPlainVectors;
     YOLORT_UNROLL
     for (int row = 0; row < kRows; ++row) {
       YOLORT_UNROLL
@@ -28,9 +33,9 @@ struct PairedProduct : Int16Product {
       YOLORT_UNROLL
       for (int row = 0; row < kRows; ++row) {
         YOLORT_UNROLL
-        for (int v = 0; v < kPlain; ++v) {
-          sums[row][v] = _mm512_add_epi32(splat_bits(tile.row_terms[row * tile.row_scales_stride]),
-                                          read<Integers>(tile.column_terms + v * kLanes));
+        for (int v = 0; v < kPaired; ++v) {
+          sums[row][v] =
+              Integers(tile.row_terms[row * tile.row_scales_stride] + read<Uint32s>(tile.column_terms + v * kLanes));
         }
       }
     }
@@ -39,26 +44,27 @@ struct PairedProduct : Int16Product {
     int64_t step = 0;
     do {
       YOLORT_UNROLL
-      for (int i = 0; i < 4; ++i) __builtin_prefetch(ahead + i * ahead_step / 2, 0, 2);
+      for (int i = 0; i < kFetches; ++i) __builtin_prefetch(ahead + i * ahead_step / 2, 0, 2);
       ahead += 2 * ahead_step;
-      Integers b0[kVectors], b1[kVectors];
+      Integers b0[kVectors];
       YOLORT_UNROLL
       for (Integers& vector : b0) vector = read<Integers>(weights), weights += kVectorBytes;
+#ifdef __AVX512BF16__
+      Integers b1[kVectors];
       YOLORT_UNROLL
       for (Integers& vector : b1) vector = read<Integers>(weights), weights += kVectorBytes;
+#else  // they stay in memory, which leaves registers for a fifth row
+      const Integers* b1 = reinterpret_cast<const Integers*>(weights);
+      weights += kVectors * kVectorBytes;
+#endif
       YOLORT_UNROLL
       for (int row = 0; row < kRows; ++row) {
         const Integers a0 = splat_bits(read<int32_t>(rows.at(row, step)));
         const Integers a1 = splat_bits(read<int32_t>(rows.at(row, step + 1)));
-        asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums[row][kPlain]) : "v"(a0), "v"(b0[kPlain]));
+        if constexpr (kPlainVectors) add_plain(sums[row][kPaired], a0, b0[kPaired]);
         YOLORT_UNROLL
-        for (int v = 0; v < kPlain; ++v) {
-          Integers left, right;  // one statement, so that two registers serve every pair
-          asm volatile("vpaddw %3, %6, %1\n\tvpaddw %4, %5, %2\n\tvpdpwssd %1, %2, %0"
-                       : "+v"(sums[row][v]), "=&v"(left), "=&v"(right)
-                       : "v"(a0), "v"(a1), "v"(b0[v]), "v"(b1[v]));
-        }
-        asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums[row][kPlain]) : "v"(a1), "v"(b1[kPlain]));
+        for (int v = 0; v < kPaired; ++v) add_pair(sums[row][v], a0, a1, b0[v], b1[v]);
+        if constexpr (kPlainVectors) add_plain(sums[row][kPaired], a1, b1[kPaired]);
       }
     } while ((step += 2) < steps);
   }
@@ -71,13 +77,14 @@ struct PairedProduct : Int16Product {
         const char* b0 = weights + 4 * (step * width + lane);
         sums = add_products(sums, read<Integers>(b0), read<Integers>(b0 + 4 * width));
       }
-      _mm512_storeu_si512(terms + lane, _mm512_sub_epi32(splat_bits(0), sums));
+      const Uint32s negated = -Uint32s(sums);
+      std::memcpy(terms + lane, &negated, kVectorBytes);
     }
   }
 
   // Adds a0 a1 for each pair of steps in a vector of a row.
   static YOLORT_ALWAYS_INLINE Integers add_row_terms(Integers sums, Integers steps) {
-    return add_products(sums, steps, _mm512_srli_epi64(steps, 32));
+    return add_products(sums, steps, Integers(Uint64s(steps) >> 32));
   }
 
   // Minus each row's total. Summing in float32 loses far less than rounding the rows did.
@@ -87,7 +94,30 @@ struct PairedProduct : Int16Product {
     YOLORT_UNROLL
     for (int row = 0; row < kRows; ++row) totals[row] = to_floats(sums[row]);
     add_lanes<kRows>(totals);
-    _mm512_storeu_si512(terms, _mm512_cvtps_epi32(-totals[0]));
+    const Integers negated = to_integers(-totals[0]);
+    std::memcpy(terms, &negated, kVectorBytes);
+  }
+
+ private:
+  using Uint32s = uint32_t __attribute__((vector_size(kVectorBytes)));  // unsigned, since the terms may wrap around
+  using Uint64s = uint64_t __attribute__((vector_size(kVectorBytes)));
+  static constexpr int kFetches = kLanes == 16 ? 4 : 1;  // of cache lines, for each pair of steps
+
+  static YOLORT_ALWAYS_INLINE void add_plain(Integers& sums, Integers a, Integers b) {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  }
+
+  static YOLORT_ALWAYS_INLINE void add_pair(Integers& sums, Integers a0, Integers a1, Integers b0, const Integers& b1) {
+    Integers left, right;  // one statement, so that two registers serve every pair
+#ifdef __AVX512BF16__
+    asm volatile("vpaddw %3, %6, %1\n\tvpaddw %4, %5, %2\n\tvpdpwssd %1, %2, %0"
+                 : "+v"(sums), "=&v"(left), "=&v"(right)
+                 : "v"(a0), "v"(a1), "v"(b0), "v"(b1));
+#else
+    asm volatile("vpaddw %6, %3, %1\n\tvpaddw %4, %5, %2\n\tvpmaddwd %1, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+x"(sums), "=&x"(left), "=&x"(right)
+                 : "x"(a0), "x"(a1), "x"(b0), "m"(b1));
+#endif
   }
 };
 

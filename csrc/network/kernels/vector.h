@@ -30,6 +30,7 @@ YOLORT_ALWAYS_INLINE Vector min(Vector a, Vector b) { return _mm512_min_ps(a, b)
 YOLORT_ALWAYS_INLINE Vector square_root(Vector a) { return _mm512_sqrt_ps(a); }
 YOLORT_ALWAYS_INLINE Vector rough_reciprocal(Vector a) { return _mm512_rcp14_ps(a); }
 YOLORT_ALWAYS_INLINE Vector to_floats(Integers a) { return _mm512_cvtepi32_ps(a); }
+YOLORT_ALWAYS_INLINE Integers to_integers(Vector a) { return _mm512_cvtps_epi32(a); }
 
 // 2^x is `times_power_of_two(2^fraction(x), x)`.
 YOLORT_ALWAYS_INLINE Vector fraction(Vector x) { return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF); }
@@ -90,6 +91,7 @@ YOLORT_ALWAYS_INLINE Vector min(Vector a, Vector b) { return _mm256_min_ps(a, b)
 YOLORT_ALWAYS_INLINE Vector square_root(Vector a) { return _mm256_sqrt_ps(a); }
 YOLORT_ALWAYS_INLINE Vector rough_reciprocal(Vector a) { return splat(1) / a; }
 YOLORT_ALWAYS_INLINE Vector to_floats(Integers a) { return _mm256_cvtepi32_ps(a); }
+YOLORT_ALWAYS_INLINE Integers to_integers(Vector a) { return _mm256_cvtps_epi32(a); }
 
 YOLORT_ALWAYS_INLINE Vector fraction(Vector x) { return x - _mm256_floor_ps(x); }
 YOLORT_ALWAYS_INLINE Vector times_power_of_two(Vector a, Vector x) {

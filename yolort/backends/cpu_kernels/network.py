@@ -20,6 +20,7 @@ from yolort.core.plan import Plan
 
 _TITLES = {
     "avx2": "AVX2",
+    "amd_avx2": "AVX2, for AMD's Zen 1 and 2",
     "avx2_vnni": "AVX2 with VNNI",
     "avx512": "AVX-512",
     "avx512_vnni": "AVX-512 with VNNI",
