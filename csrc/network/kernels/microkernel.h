@@ -164,6 +164,11 @@ template <class Product, int kRows, int kVectors, class Rows>
 __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<Product>& tile) {
   constexpr bool kScaled = kIsScaled<Product>;
   typename Product::Sums sums[kRows][kVectors];
+  // On AVX2 a row of results is one cache line. Fetching it now keeps its stores from holding up the next sums.
+  if (kLanes == 8 && tile.fused.output) {
+    YOLORT_UNROLL
+    for (int row = 0; row < kRows; ++row) __builtin_prefetch(tile.fused.output + row * tile.fused.pitch, 1);
+  }
   if constexpr (kIsPaired<Product>) {
     Product::accumulate(sums, rows, tile);
   } else {
