@@ -25,7 +25,17 @@ def detector(tiny_plan):
 
 
 @pytest.mark.parametrize(
-    ("size", "factor"), [((2400, 1680), 8), ((2404, 1680), 4), ((2401, 1680), 1), ((1920, 1080), 1), ((24000, 168), 2)]
+    ("size", "factor"),
+    [
+        ((1920, 1080), 1),
+        ((2400, 1680), 2),
+        ((2401, 1680), 1),
+        ((4032, 3024), 2),
+        ((4800, 3360), 4),
+        ((4802, 3360), 2),
+        ((9600, 6720), 8),
+        ((24000, 168), 1),
+    ],
 )
 def test_the_factor_divides_the_sides_and_leaves_enough_pixels(size, factor, detector, tmp_path):
     frame = read_for(detector.spec, photo(tmp_path / "a.jpg", size))

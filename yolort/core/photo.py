@@ -12,7 +12,8 @@ from yolort.core.frame import ENCODED_TYPES, Frame, as_frame
 from yolort.core.preprocessing import Color, placement
 from yolort.core.spec import Spec
 
-_LEAST_PIXELS = 4_000_000  # a smaller file decodes in about the time that a network takes
+_LEAST_PIXELS = 1_000_000  # of a reduced photo. Making fewer saves little time
+_LEAST_OVERSAMPLING = 2  # its pixels along one of the network's. Each is an average, so fewer would blur the input
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +38,10 @@ def _largest_factor(spec: Spec, size: tuple[int, int]) -> int:
     """It divides both sides, so that boxes map back exactly, whichever way the photo is turned."""
     width, height = size
     _, _, fitted_width, fitted_height = placement(size, spec.size, spec.resize, spec.preprocessing)
-    for factor in (8, 4, 2) if width * height >= _LEAST_PIXELS else ():
-        if (
-            width % factor == height % factor == 0
-            and width >= factor * fitted_width
-            and height >= factor * fitted_height
-        ):
+    for factor in 8, 4, 2:
+        oversampling = min(width / fitted_width, height / fitted_height) / factor
+        has_enough_pixels = width * height >= _LEAST_PIXELS * factor**2 and oversampling >= _LEAST_OVERSAMPLING
+        if has_enough_pixels and width % factor == height % factor == 0:
             return factor
     return 1
 
