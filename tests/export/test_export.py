@@ -98,6 +98,7 @@ def test_the_benchmarks_nms_graph_gives_the_same_boxes(tiny_files):
 def test_darknet_runs_an_exported_checkpoint(name, cli, tmp_path):
     from yolort.models.checkpoint import save_checkpoint
 
+    pytest.importorskip("cv2")  # which resizes the frame for Darknet
     model = seeded_model(name, classes=3, size="160x96")
     heads = [replace(head, anchors=np.multiply(head.anchors, 0.4).round() + 1) for head in model.spec.heads]
     model.spec = replace(model.spec, heads=heads, names=["ant", "honey bee", "猫"])
