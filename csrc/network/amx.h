@@ -2,22 +2,19 @@
 // tests/native/emulator has a file of this name, which stands in for it on other processors.
 #pragma once
 
-#include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "network/amx_shapes.h"
+#include "network/x86_features.h"
 
 namespace yolort::network::amx {
 
 // Linux lets a process use the tiles only once it has asked.
 inline bool enable() {
 #ifdef __linux__
-  constexpr unsigned kFeatures = 7, kBf16 = 1 << 22;
   constexpr int kRequestPermission = 0x1023, kTileData = 18;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid_count(kFeatures, 0, &eax, &ebx, &ecx, &edx);
-  return (edx & kBf16) && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return has_amx_bf16() && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 #else
   return false;
 #endif

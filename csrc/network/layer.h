@@ -74,6 +74,8 @@ struct TensorPlaces {
 TensorPlaces place_tensors(const std::vector<Operation>& operations, const std::vector<Buffer>& buffers,
                            const std::vector<Grid>& grids);
 
+inline bool is_dense(const Operation& operation) { return operation.kind == Kind::kConvolution && operation.filter; }
+
 inline bool is_pointwise(const Window& window) {
   return window.rows == 1 && window.columns == 1 && window.stride == 1 && window.top == 0 && window.left == 0;
 }

@@ -8,7 +8,7 @@
 #include "network/layer.h"
 
 #ifdef __x86_64__
-#include <cpuid.h>
+#include "network/x86_features.h"
 #endif
 #ifdef YOLORT_HAS_amx_bf16
 #include "network/amx.h"
@@ -22,16 +22,6 @@ struct InstructionSet {
   MakeKernel* make_kernel;
   bool has_bf16;
 };
-
-#ifdef YOLORT_HAS_avx2_vnni
-// __builtin_cpu_supports lacks this flag in some compilers.
-bool has_avx_vnni() {
-  constexpr unsigned kFeatures = 7, kAvxVnni = 1 << 4;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid_count(kFeatures, 1, &eax, &ebx, &ecx, &edx);
-  return eax & kAvxVnni;
-}
-#endif
 
 std::vector<InstructionSet> supported() {
   std::vector<InstructionSet> sets;

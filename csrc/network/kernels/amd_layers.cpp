@@ -29,8 +29,7 @@ std::unique_ptr<Kernel> unpaired(const Operation& operation, const Operands& usu
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Operation& operation, const Operands& usual, const PackingContext& packing) {
-  const bool is_dense = operation.kind == Kind::kConvolution && operation.filter;
-  if (packing.sixteen_bit && is_dense && usual.input.storage != Storage::kImage) {
+  if (packing.sixteen_bit && is_dense(operation) && usual.input.storage != Storage::kImage) {
     const Window& window = operation.filter->window;
     const int inputs = padded(usual.input.channels), outputs = padded(usual.output.channels);
     if (suits_winograd(window) && !packing.sparse) {

@@ -14,8 +14,7 @@ struct FloatToBf16Product : FloatProduct {
 
 std::unique_ptr<Kernel> make_kernel(const Operation& operation, const Operands& usual, const PackingContext& packing) {
   const bool is_first = usual.input.storage == Storage::kImage;
-  const bool is_dense = operation.kind == Kind::kConvolution && operation.filter;
-  if (!packing.sixteen_bit || !is_dense || (operation.pool && !is_first)) {
+  if (!packing.sixteen_bit || !is_dense(operation) || (operation.pool && !is_first)) {
     return avx512_bf16::make_kernel(operation, usual, packing);
   }
   const Window& window = operation.filter->window;

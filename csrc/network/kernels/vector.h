@@ -48,7 +48,7 @@ YOLORT_ALWAYS_INLINE Integers add_products(Integers sums, Integers a, Integers b
 
 // Rounded to the nearest.
 YOLORT_ALWAYS_INLINE void store(int16_t* to, Vector values) {
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(values)));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtepi32_epi16(to_integers(values)));
 }
 
 YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
@@ -57,12 +57,12 @@ YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
 
 // Two vectors, rounded to int16 and interleaved.
 YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
-  return _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_cvtps_epi32(even), _mm512_slli_epi32(_mm512_cvtps_epi32(odd), 16));
+  return _mm512_mask_blend_epi16(0xaaaaaaaa, to_integers(even), _mm512_slli_epi32(to_integers(odd), 16));
 }
 
 // Two vectors, rounded to int16, one after the other.
 YOLORT_ALWAYS_INLINE Integers side_by_side(Vector first, Vector second) {
-  const __m512i packed = _mm512_packs_epi32(_mm512_cvtps_epi32(first), _mm512_cvtps_epi32(second));
+  const __m512i packed = _mm512_packs_epi32(to_integers(first), to_integers(second));
   return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
 }
 
@@ -96,7 +96,7 @@ YOLORT_ALWAYS_INLINE Integers to_integers(Vector a) { return _mm256_cvtps_epi32(
 YOLORT_ALWAYS_INLINE Vector fraction(Vector x) { return x - _mm256_floor_ps(x); }
 YOLORT_ALWAYS_INLINE Vector times_power_of_two(Vector a, Vector x) {
   const Vector exponent = min(splat(128), max(splat(-127), _mm256_floor_ps(x))) + splat(127);
-  return a * _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtps_epi32(exponent), 23));
+  return a * _mm256_castsi256_ps(_mm256_slli_epi32(to_integers(exponent), 23));
 }
 
 YOLORT_ALWAYS_INLINE Integers add_products(Integers sums, Integers a, Integers b) {
@@ -111,7 +111,7 @@ YOLORT_ALWAYS_INLINE Integers add_products(Integers sums, Integers a, Integers b
 }
 
 YOLORT_ALWAYS_INLINE void store(int16_t* to, Vector values) {
-  const __m256i whole = _mm256_cvtps_epi32(values);
+  const __m256i whole = to_integers(values);
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1)));
 }
@@ -121,11 +121,11 @@ YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
 }
 
 YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
-  return _mm256_blend_epi16(_mm256_cvtps_epi32(even), _mm256_slli_epi32(_mm256_cvtps_epi32(odd), 16), 0xaa);
+  return _mm256_blend_epi16(to_integers(even), _mm256_slli_epi32(to_integers(odd), 16), 0xaa);
 }
 
 YOLORT_ALWAYS_INLINE Integers side_by_side(Vector first, Vector second) {
-  return _mm256_permute4x64_epi64(_mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second)), 0xd8);
+  return _mm256_permute4x64_epi64(_mm256_packs_epi32(to_integers(first), to_integers(second)), 0xd8);
 }
 
 YOLORT_ALWAYS_INLINE Vector pair_sums(Vector a, Vector b) {
