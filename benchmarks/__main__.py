@@ -14,6 +14,7 @@ from benchmarks import (
     frames,
     int8,
     kernels,
+    larger_sizes,
     layers,
     networks,
     photos,
@@ -51,16 +52,19 @@ SECTIONS = {
     "tree": ("A class tree", tree.run),
     "traffic": ("Launches and bytes of one frame on a GPU, counted", traffic.run),
     # Last, since importing ultralytics changes settings of torch and OpenCV.
+    "larger": ("The network alone, on the CPU: the s and m sizes", larger_sizes.run),
     "ultralytics": ("One frame to its results, against ultralytics", tasks.run),
     "jobs": ("Video files and a dataset, against ultralytics", whole_jobs.run),
     "photos": ("12-megapixel JPEG files to boxes", photos.run),
 }
-MODELS = (*workloads.SEEDED, *workloads.TRAINED, *workloads.ALSO_SEEDED, *workloads.IMPORTED)
+MODELS = (*workloads.MODELS, *workloads.LARGER)
+_LIMITS = "ONEDNN_MAX_CPU_ISA", "YOLORT_MAX_ISA"  # the report's command shows those that are set
 
 
 def run(bench: Bench, sections: list[str], folder: Path) -> bool:
     """Whether nothing failed. The report is written after every case, so a run that is cut short leaves one."""
-    command = " ".join(["python -m benchmarks", *(sections if len(sections) < len(SECTIONS) else [])])
+    limits = [f"{name}={os.environ[name]}" for name in _LIMITS if name in os.environ]
+    command = " ".join([*limits, "python -m benchmarks", *(sections if len(sections) < len(SECTIONS) else [])])
     command += f" --device {bench.device} --seconds {bench.seconds:g}"
     command += "" if bench.models == MODELS else f" --models {' '.join(bench.models)}"
     report: dict[str, Any] = {"device": bench.device, "command": command, "machine": machine(), "sections": {}}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from benchmarks import runtimes, workloads
 from benchmarks.compare import Bench, Case, Maker, compare
@@ -24,6 +25,7 @@ from yolort.core.timing import measure
 
 MAIN_MODELS = "yolov3-416", "yolov8n-640"  # only these meet the slower runtimes
 _MOST_ERROR = 0.1  # bf16 alone moves YOLOX-Nano by half of this
+_LIMITS_WITHOUT_BF16 = "SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI"
 
 
 def input_for(plan: Plan) -> np.ndarray:
@@ -39,14 +41,19 @@ def _ours(plan: Plan, precision: str) -> runtimes.Run:
 
 
 def fastest_openvino_float() -> str:
-    is_held_to_avx2 = os.environ.get("ONEDNN_MAX_CPU_ISA", "").startswith("AVX2")
-    return "bf16" if "bf16" in native_precisions() and not is_held_to_avx2 else "fp32"
+    """OpenVINO states the processor's precisions, whatever oneDNN is held to."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    return "bf16" if "bf16" in native_precisions() and limit not in _LIMITS_WITHOUT_BF16 else "fp32"
 
 
-def _case(bench: Bench, name: str, plan: Plan, folder: Path) -> Case:
+def against_peers(bench: Bench, name: str, graph: onnx.ModelProto, plan: Plan) -> Case:
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
+        return _case(bench, name, plan, runtimes.save_for_one_image(graph, Path(folder, "network.onnx")))
+
+
+def _case(bench: Bench, name: str, plan: Plan, file: Path) -> Case:
     image = input_for(plan)
     default = plan.info.precision
-    file = runtimes.save_for_one_image(workloads.imported(name, bench.data).graph, folder / "network.onnx")
     wanted = [head.copy() for head in runtimes.openvino(file, image, "fp32")()]
     fastest = fastest_openvino_float()
     makers: dict[str, Maker] = {f"yolort, {p}": functools.partial(_ours, plan, p) for p in (default, "fp32")}
@@ -87,9 +94,12 @@ def plans(bench: Bench, names: tuple[str, ...]) -> Iterator[tuple[str, Plan] | C
 
 
 def run(bench: Bench) -> Iterator[Case]:
-    for one in plans(bench, bench.models):
-        with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
-            yield one if isinstance(one, Case) else _case(bench, *one, Path(folder))
+    for one in plans(bench, workloads.MODELS):
+        if isinstance(one, Case):
+            yield one
+        else:
+            name, plan = one
+            yield against_peers(bench, name, workloads.imported(name, bench.data).graph, plan)
 
 
 def beside_a_busy_process(bench: Bench) -> Iterator[Case]:

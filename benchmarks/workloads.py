@@ -40,6 +40,9 @@ IMPORTED = {
     "yolox-nano-416": "models/onnx/yolox_nano.onnx",
 }
 ULTRALYTICS = "yolov8n-640", "yolo11n-640", "yolo26n-640", "yolov5n-640"
+MODELS = (*SEEDED, *TRAINED, *ALSO_SEEDED, *IMPORTED)
+# ultralytics' architectures, which it exports with seeded weights.
+LARGER = {f"{family}{size}-640": f"{family}{size}.yaml" for size in "sm" for family in ("yolov8", "yolo11", "yolo26")}
 
 frame = functools.cache(sample_frame)
 
@@ -84,7 +87,7 @@ def cpu_plan(name: str, data: Path | None, folder: Path) -> Plan:
 
 
 def label(name: str) -> str:
-    return f"{name} (seeded weights)" if name in SEEDED | ALSO_SEEDED else name
+    return f"{name} (seeded weights)" if name in SEEDED | ALSO_SEEDED | LARGER else name
 
 
 def photos(data: Path | None, count: int) -> list[np.ndarray]:
