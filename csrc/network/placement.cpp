@@ -1,6 +1,5 @@
 // Places every tensor of one input shape in the arena.
 #include <algorithm>
-#include <map>
 
 #include "network/layer.h"
 
@@ -9,29 +8,6 @@ namespace {
 
 constexpr int kLongestSide = 1 << 14;
 constexpr int64_t kAlignment = 64;  // elements
-
-// First-fit allocation, which reuses memory that is still in cache.
-class Arena {
- public:
-  int64_t allocate(int64_t size) {
-    size = (size + kAlignment - 1) / kAlignment * kAlignment;
-    int64_t offset = 0;
-    for (const auto& [start, end] : in_use_) {
-      if (offset + size <= start) break;
-      offset = end;
-    }
-    in_use_[offset] = offset + size;
-    size_ = std::max(size_, offset + size);
-    return offset;
-  }
-
-  void release(int64_t offset) { in_use_.erase(offset); }
-  int64_t size() const { return size_; }
-
- private:
-  std::map<int64_t, int64_t> in_use_;  // each block's start and end
-  int64_t size_ = 0;
-};
 
 std::vector<int> buffers_of(const Operation& operation) {
   std::vector<int> used{operation.output.buffer};
@@ -56,33 +32,80 @@ std::vector<View> whole_views(const std::vector<Buffer>& buffers, const std::vec
   return views;
 }
 
+struct Tensor {
+  View* view;
+  int64_t half_size;
+  size_t first_step, last_step;
+};
+
+// The tensors of the arena, the largest first.
+std::vector<Tensor> tensors_of(const std::vector<Operation>& operations, std::vector<View>& views) {
+  std::vector<Tensor> tensors;
+  std::vector<int> numbers(views.size(), -1);
+  for (size_t step = 0; step < operations.size(); ++step) {
+    for (int buffer : buffers_of(operations[step])) {
+      View& view = views[buffer];
+      if (view.storage != Storage::kArena) continue;
+      if (numbers[buffer] < 0) {
+        numbers[buffer] = tensors.size();
+        const int64_t size = int64_t{view.pixels()} * view.pitch;
+        tensors.push_back({&view, (size / 2 + kAlignment - 1) / kAlignment * kAlignment, step, step});
+      }
+      tensors[numbers[buffer]].last_step = step;
+    }
+  }
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [](const Tensor& a, const Tensor& b) { return a.half_size > b.half_size; });
+  return tensors;
+}
+
+// A part of the arena that holds one tensor at a time.
+struct Slot {
+  int64_t centre;
+  std::vector<Tensor> tensors;
+
+  bool is_free_for(const Tensor& tensor) const {
+    return std::all_of(tensors.begin(), tensors.end(), [&](const Tensor& other) {
+      return other.last_step < tensor.first_step || tensor.last_step < other.first_step;
+    });
+  }
+};
+
+// Sets each tensor's offset, and returns the arena's size.
+//
+// Threads share out a tensor by rows, and writing memory that another core has in its cache is several times slower
+// than writing one's own. So the tensors that reuse a slot all have their middle at its centre. Its first half then
+// stays with the first half of the threads, and among tensors of one size every row stays with its thread.
+int64_t allocate(const std::vector<Tensor>& tensors) {
+  std::vector<Slot> slots;
+  int64_t size = 0;
+  for (const Tensor& tensor : tensors) {
+    auto slot = std::find_if(slots.begin(), slots.end(), [&](const Slot& one) { return one.is_free_for(tensor); });
+    if (slot == slots.end()) {
+      slot = slots.insert(slot, {size + tensor.half_size, {}});
+      size += 2 * tensor.half_size;
+    }
+    slot->tensors.push_back(tensor);
+    tensor.view->offset = slot->centre - tensor.half_size;
+  }
+  return size;
+}
+
 }  // namespace
 
 TensorPlaces place_tensors(const std::vector<Operation>& operations, const std::vector<Buffer>& buffers,
                            const std::vector<Grid>& grids) {
   std::vector<View> wholes = whole_views(buffers, grids);
-  std::vector<size_t> last_use(buffers.size());
-  for (size_t step = 0; step < operations.size(); ++step) {
-    for (int buffer : buffers_of(operations[step])) last_use[buffer] = step;
-  }
+  const int64_t arena_size = allocate(tensors_of(operations, wholes));
+  require(arena_size <= INT32_MAX, "the tensors are too large");
   const auto view_of = [&](const ChannelRange& range) {
     View view = wholes[range.buffer];
     view.offset += range.first;
     view.channels = range.channels;
     return view;
   };
-  Arena arena;
-  std::vector<bool> allocated(buffers.size());
   std::vector<Operands> all;
-  for (size_t step = 0; step < operations.size(); ++step) {
-    const Operation& operation = operations[step];
-    const std::vector<int> used = buffers_of(operation);
-    for (int buffer : used) {
-      View& whole = wholes[buffer];
-      if (whole.storage != Storage::kArena || allocated[buffer]) continue;
-      whole.offset = arena.allocate(int64_t{whole.pixels()} * whole.pitch);
-      allocated[buffer] = true;
-    }
+  for (const Operation& operation : operations) {
     Operands& operands = all.emplace_back();
     operands.input = view_of(operation.inputs[0]);
     operands.output = view_of(operation.output);
@@ -93,12 +116,8 @@ TensorPlaces place_tensors(const std::vector<Operation>& operations, const std::
     const bool ends_buffer = operation.output.first + operation.output.channels == target.channels;
     operands.zeros = ends_buffer ? target.pitch - target.channels : 0;
     validate(operation, operands);
-    for (int buffer : used) {
-      if (allocated[buffer] && last_use[buffer] == step) arena.release(wholes[buffer].offset);
-    }
   }
-  require(arena.size() <= INT32_MAX, "the tensors are too large");
-  return {all, arena.size()};
+  return {all, arena_size};
 }
 
 }  // namespace yolort::network

@@ -87,7 +87,7 @@ class DepthwiseLayer final : public Layer {
         activation_(operation.depthwise->activation) {}
 
   void run(const Context& context) const override {
-    for_rows(context, output_.rows, [&](int first, int end) {
+    for_rows(context, output_.rows, [&](int, int first, int end) {
       Element* output = in_arena<Element>(context, output_) + int64_t{first} * output_.columns * output_.pitch;
       compute(context, first, end, output, output_.pitch);
     });

@@ -51,7 +51,7 @@ class ScaleLayer final : public Layer {
       : activation_(operation.filter->activation), weights_(weights), operands_(operands) {}
 
   void run(const Context& context) const override {
-    for_rows(context, operands_.output.pixels(), [&](int first, int end) {
+    for_rows(context, operands_.output.pixels(), [&](int, int first, int end) {
       const View input = operands_.input, output = operands_.output;
       const float *scale = weights_.scale, *shift = weights_.shift;
       with_activation<Element>(activation_, [&](auto activate) {

@@ -23,9 +23,9 @@ class Chooser {
   std::unique_ptr<Kernel> kernel() const {
     switch (operation_.kind) {
       case Kind::kMaxPool:
-        return make<RowLayer<pool_row<Element, true>>>("max pool");
+        return make<PoolLayer<Element, true>>("max pool");
       case Kind::kAveragePool:
-        return make<RowLayer<pool_row<Element, false>>>("average pool");
+        return make<PoolLayer<Element, false>>("average pool");
       case Kind::kGlobalMaxPool:
         return make<GlobalPoolLayer<Element, true>>("global max pool");
       case Kind::kGlobalAveragePool:

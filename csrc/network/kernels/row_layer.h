@@ -26,7 +26,7 @@ class RowLayer final : public Layer {
       : operation_(operation), operands_(operands) {}
 
   void run(const Context& context) const override {
-    for_rows(context, operands_.output.rows, [&](int first, int end) {
+    for_rows(context, operands_.output.rows, [&](int, int first, int end) {
       for (int row = first; row < end; ++row) kCompute(context, operation_, operands_, row);
     });
   }

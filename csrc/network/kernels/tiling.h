@@ -14,11 +14,11 @@ inline int task_count(const Context& context, int least, int most) {
   return std::min(divided_up(std::max(least, 1), threads) * threads, most);
 }
 
-// Calls work(first, end) for runs of `rows`, in parallel.
+// Calls work(thread, first, end) for runs of `rows`, in parallel.
 template <class Work>
 void for_rows(const Context& context, int rows, const Work& work) {
   const int tasks = task_count(context, kTasksAThread * context.pool.threads(), rows);
-  context.pool.run(tasks, [&](int task, int) { work(boundary(rows, task, tasks), boundary(rows, task + 1, tasks)); });
+  context.pool.run(tasks, [&](int task, int thread) { work(thread, boundary(rows, task, tasks), boundary(rows, task + 1, tasks)); });
 }
 
 struct Interval {
