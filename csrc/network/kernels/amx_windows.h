@@ -107,7 +107,7 @@ class AmxWindowLayer final : public Layer {
     const int count = (strip.end - strip.first - 1) * windows_a_row + columns;
     const Tile<AmxProduct> tile{filter_.weights(panel, 0), filter_.steps, filter_.bias + channel, 0, nullptr, 0};
     const int depth = tile_depth(filter_.steps / window_.rows);
-    AmxMultiplier(windows, count, filter_.panels.width(panel) / kLanes, depth, tile, finish).run();
+    AmxMultiplier(windows, count, filter_.panels.vectors(panel), depth, tile, finish).run();
   }
 
   const Operation& operation_;

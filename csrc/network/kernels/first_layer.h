@@ -117,7 +117,7 @@ class FirstLayer final : public Layer {
     for (int line = 0; line < scale_; ++line, tile.sums += count * width) {
       const auto* start = reinterpret_cast<const char*>(lines + (line * length_ + column) * kStride);
       const WindowRows<sizeof(Element) * kStride, kRun> rows{start, offsets_.data()};
-      multiply<Product>(rows, count, width / kLanes, tile);
+      multiply<Product>(rows, count, filter_.panels.vectors(panel), tile);
     }
     if (tile.fused.output) return;
     // Pooling comes before the activation, which does not change the order of values.

@@ -63,11 +63,17 @@ constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kVectorBytes = sizeof(Vector);
 
+// On AVX2 a block of channels is two vectors. If the second is all padding, float32 products skip it and store zeros.
+constexpr int kBlockVectors = kChannelBlock / kLanes;
+
+template <class Product>
+constexpr int kFewestVectors = std::is_same_v<Product, FloatProduct> ? 1 : kBlockVectors;
+
 // As many rows as leave registers for one step's weights, or for a pair of steps'.
 template <class Product>
 constexpr int most_rows(int vectors) {
   if (kIsPaired<Product>) return vectors == kPanelVectors ? 5 : vectors == 3 ? 7 : 10;
-  return vectors == kPanelVectors ? 6 : vectors == 3 ? 8 : vectors == 2 ? 10 : 12;
+  return vectors == kPanelVectors ? 6 : vectors == 3 ? 8 : vectors == 2 || kLanes == 8 ? 10 : 12;
 }
 
 // Rows whose steps lie side by side.
@@ -150,6 +156,7 @@ YOLORT_ALWAYS_INLINE void accumulate(typename Product::Sums (&sums)[kRows][kVect
       Integers column[kVectors];
       YOLORT_UNROLL
       for (Integers& vector : column) vector = read<Integers>(weights), weights += kVectorBytes;
+      if constexpr (kVectors < kBlockVectors) weights += kVectorBytes;
       YOLORT_UNROLL
       for (int row = 0; row < kRows; ++row) {
         const Integers value = splat_bits(read<int32_t>(rows.at(row, step) + 4 * i));
@@ -175,7 +182,8 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
     accumulate(sums, rows, tile);
   }
   const Tile<Product> end = tile;  // a copy, which the stores below cannot change
-  Vector results[kRows][kVectors];
+  constexpr int kStored = std::max(kVectors, kBlockVectors);
+  Vector results[kRows][kStored] = {};
   YOLORT_UNROLL
   for (int row = 0; row < kRows; ++row) {
     YOLORT_UNROLL
@@ -195,7 +203,7 @@ __attribute__((noinline, flatten)) void microkernel(const Rows rows, const Tile<
   YOLORT_UNROLL
   for (int row = 0; row < kRows; ++row) {
     YOLORT_UNROLL
-    for (int v = 0; v < kVectors; ++v) store(end.sums + row * end.sums_stride + v * kLanes, results[row][v]);
+    for (int v = 0; v < kStored; ++v) store(end.sums + row * end.sums_stride + v * kLanes, results[row][v]);
   }
 }
 
@@ -209,12 +217,12 @@ YOLORT_ALWAYS_INLINE void microkernel_for(int count, const Rows& rows, const Til
 // Any number of rows times one panel of `vectors`. The weights after this tile's are fetched meanwhile.
 template <class Product, int kVectors = kPanelVectors, class Rows>
 void multiply(Rows rows, int count, int vectors, Tile<Product> tile) {
-  if constexpr (kVectors > kChannelBlock / kLanes) {
+  if constexpr (kVectors > kFewestVectors<Product>) {
     if (vectors < kVectors) return multiply<Product, kVectors - 1>(rows, count, vectors, tile);
   }
   constexpr int kMost = most_rows<Product>(kVectors);
   const int parts = divided_up(count, kMost), shorter = count / parts, longer_parts = count % parts;
-  const int weight_bytes = tile.steps * kVectors * kVectorBytes;
+  const int weight_bytes = tile.steps * std::max(kVectors, kBlockVectors) * kVectorBytes;
   tile.ahead_step =
       tile.ahead ? divided_up(tile.ahead_bytes, parts * tile.steps) : divided_up(kVectors * kVectorBytes, parts);
   if (!tile.ahead) tile.ahead = tile.weights + weight_bytes;

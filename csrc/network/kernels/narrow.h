@@ -57,7 +57,7 @@ class NarrowLayer final : public Layer {
             const int channel = filter.panels.first(panel), width = filter.panels.width(panel);
             Tile<Product> tile{filter.weights(panel, 0), filter.steps, filter.bias + channel, 0, sums, width};
             tile.fused = epilogue.fused().from(pixel, channel);
-            multiply<Product>(DenseRows{copy, stride}, count, width / kLanes, tile);
+            multiply<Product>(DenseRows{copy, stride}, count, filter.panels.vectors(panel), tile);
             if (!tile.fused.output) epilogue.finish({sums, width, channel, pixel, count});
           }
         }

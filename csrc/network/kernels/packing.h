@@ -10,15 +10,17 @@ namespace yolort::network::YOLORT_INSTRUCTION_SET {
 class Panels {
  public:
   explicit Panels(int channels)
-      : blocks_(padded(channels) / kChannelBlock), count_(divided_up(padded(channels), kPanel)) {}
+      : used_(channels), blocks_(padded(channels) / kChannelBlock), count_(divided_up(padded(channels), kPanel)) {}
 
   int count() const { return count_; }
   int channels() const { return blocks_ * kChannelBlock; }
   int first(int panel) const { return boundary(blocks_, panel, count_) * kChannelBlock; }
   int width(int panel) const { return first(panel + 1) - first(panel); }
+  // Those that are not all padding.
+  int vectors(int panel) const { return divided_up(std::min(first(panel + 1), used_) - first(panel), kLanes); }
 
  private:
-  int blocks_, count_;
+  int used_, blocks_, count_;
 };
 
 // One value a channel, padded with zeros.

@@ -189,7 +189,7 @@ class WinogradLayer final : public Layer {
     for (int position = 0; position < kPositions; ++position) {
       const Value* values = inputs.values + position * inputs.stride;
       const DenseRows rows{reinterpret_cast<const char*>(values), static_cast<int64_t>(sizeof(Value)) * channels_};
-      multiply<Product>(rows, count, width / kLanes,
+      multiply<Product>(rows, count, weights_.panels.vectors(panel),
                         {weights_.weights(panel, position), weights_.steps, kZeros, 0, sums + position * width,
                          kPositions * width + kChannelBlock, inputs.scales + position, weights_.scales(panel, position),
                          inputs.terms + position, weights_.terms(panel, position), Inputs::kScalesStride});
