@@ -113,4 +113,4 @@ def fastest_plan(tmp_path_factory, data):
 
 
 def pytest_sessionfinish(session):
-    assert "openvino_telemetry" not in sys.modules, "a test imported OpenVINO directly, which reports usage"
+    assert not sys.modules.get("openvino_telemetry"), "a test imported OpenVINO directly, which reports usage"

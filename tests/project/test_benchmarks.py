@@ -10,7 +10,7 @@ from support.native import Emulated
 
 import yolort
 from benchmarks import __main__ as command
-from benchmarks import gpu_check, torch_peers, traffic, workloads
+from benchmarks import gpu_check, networks, torch_peers, traffic, workloads
 from benchmarks.compare import box_fault, compare
 from benchmarks.kernels import DevicePostprocess
 from benchmarks.peers import NotAvailableError
@@ -92,10 +92,21 @@ def test_the_gpu_check_goes_on_after_a_failure(tmp_path):
 
 def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
     monkeypatch.setitem(workloads.SEEDED, "yolov3-tiny-416", ("yolov3-tiny", 96))
+    monkeypatch.setenv("YOLORT_MAX_ISA", "avx2")
     arguments = "network layers --models yolov3-tiny-416 --device cpu --seconds 0.01 --out".split()
     assert command.main([*arguments, str(tmp_path)]) == 0
     text = (tmp_path / "cpu.md").read_text()
     assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 20 |"))
+    assert "Made by `YOLORT_MAX_ISA=avx2 python -m benchmarks network layers" in text
+
+
+@pytest.mark.parametrize(
+    ("limit", "precision"), [("", "bf16"), ("AVX512_CORE_BF16", "bf16"), ("AVX512_CORE", "fp32"), ("avx2", "fp32")]
+)
+def test_openvino_is_timed_in_a_precision_that_its_limit_has(limit, precision, monkeypatch):
+    monkeypatch.setattr(networks, "native_precisions", lambda: {"fp32", "bf16"})
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    assert networks.fastest_openvino_float() == precision
 
 
 @pytest.mark.parametrize(("name", "most"), [("yolov8n-640", 71), ("yolo26n-640", 112)])
