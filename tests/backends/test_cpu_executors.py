@@ -14,6 +14,7 @@ import yolort
 from benchmarks.seeded import seeded_model
 from yolort import _C, Detector, YolortError
 from yolort.backends import cpu
+from yolort.backends.cpu import is_unmeasured
 from yolort.backends.cpu import median_latencies as really_timed
 from yolort.backends.openvino import conversion, network
 from yolort.core.frame import as_frame
@@ -35,6 +36,15 @@ def with_first_layers(tiny_files, folder, layers):
     text = tiny_files[0].read_text().replace("[convolutional]", layers.replace(" ", "\n") + "\n[convolutional]", 1)
     (cfg := folder / "changed.cfg").write_text(text)
     return seeded_model(cfg, classes=3)
+
+
+@pytest.mark.parametrize(
+    ("best", "cores", "timed"), [("amx_bf16", 2, True), ("amd_bf16", 8, False), ("avx2", 2, False), ("avx2", 9, True)]
+)
+def test_where_a_build_times_openvino(best, cores, timed, monkeypatch):
+    monkeypatch.setattr(_C, "instruction_sets", lambda: ["avx2", best])
+    monkeypatch.setattr(cpu, "usable_cores", lambda: cores)
+    assert is_unmeasured() == timed
 
 
 @pytest.mark.slow

@@ -78,8 +78,8 @@ class CpuBackend(OpenVinoBackend):
 
 
 def is_unmeasured() -> bool:
-    """Whether there are so many cores that yolort's kernels are not known to be the faster."""
-    return usable_cores() > _MANY_CORES
+    """Whether this is a kind of processor on which yolort's kernels are not known to be the faster for every model."""
+    return usable_cores() > _MANY_CORES or kernels.instruction_set("bf16") == "amx_bf16"
 
 
 def median_latencies(engines: list[HostEngine], spec: Spec) -> list[float]:
