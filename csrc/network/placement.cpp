@@ -7,7 +7,7 @@ namespace yolort::network {
 namespace {
 
 constexpr int kLongestSide = 1 << 14;
-constexpr int64_t kAlignment = 64;  // elements
+constexpr int64_t kAlignment = 64, kLargestArena = int64_t{1} << 33;  // elements
 
 std::vector<int> buffers_of(const Operation& operation) {
   std::vector<int> used{operation.output.buffer};
@@ -97,7 +97,7 @@ TensorPlaces place_tensors(const std::vector<Operation>& operations, const std::
                            const std::vector<Grid>& grids) {
   std::vector<View> wholes = whole_views(buffers, grids);
   const int64_t arena_size = allocate(tensors_of(operations, wholes));
-  require(arena_size <= INT32_MAX, "the tensors are too large");
+  require(arena_size <= kLargestArena, "the tensors are too large");
   const auto view_of = [&](const ChannelRange& range) {
     View view = wholes[range.buffer];
     view.offset += range.first;

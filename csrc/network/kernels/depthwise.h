@@ -115,7 +115,8 @@ class DepthwiseLayer final : public Layer {
 
   template <int kSize, int kStride, int kCount>
   void rows(const Element* input, int first, int end, Element* output, int64_t pitch) const {
-    const int channels = divided_up(input_.channels, kLanes) * kLanes, columns = output_.columns, paired = weights_.paired;
+    const int channels = divided_up(input_.channels, kLanes) * kLanes, columns = output_.columns,
+              paired = weights_.paired;
     const float* weights = weights_.values;
     Patch<Element, kSize, (kCount - 1) * kStride + kSize> patch(input, input_, weights_.zeros);
     for (int row = first; row < end; ++row, output += columns * pitch) {

@@ -225,7 +225,8 @@ class DirectLayer final : public Layer {
                          step ? nullptr : filter_.terms(panel)};
       if (is_last) tile.fused = fused;
       if (is_last && head) tile.sums = head, tile.sums_stride = operands_.output.pitch;
-      multiply<Product>(DenseRows{rows.values.at(0, step), rows.values.stride}, rows.count, filter_.panels.vectors(panel), tile);
+      multiply<Product>(DenseRows{rows.values.at(0, step), rows.values.stride}, rows.count,
+                        filter_.panels.vectors(panel), tile);
     }
   }
 

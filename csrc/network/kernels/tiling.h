@@ -18,7 +18,8 @@ inline int task_count(const Context& context, int least, int most) {
 template <class Work>
 void for_rows(const Context& context, int rows, const Work& work) {
   const int tasks = task_count(context, kTasksAThread * context.pool.threads(), rows);
-  context.pool.run(tasks, [&](int task, int thread) { work(thread, boundary(rows, task, tasks), boundary(rows, task + 1, tasks)); });
+  context.pool.run(
+      tasks, [&](int task, int thread) { work(thread, boundary(rows, task, tasks), boundary(rows, task + 1, tasks)); });
 }
 
 struct Interval {
