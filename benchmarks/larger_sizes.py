@@ -39,22 +39,15 @@ def _export(architecture: str, file: Path) -> None:
         Path(model.export(format="onnx", imgsz=640, simplify=False)).rename(file)
 
 
-def files(name: str, folder: Path) -> tuple[Path, Path]:
-    """The export and its plan, which are made once in each folder."""
-    export = folder / f"{name}.onnx"
-    plan = export.with_suffix(".plan")
-    if not plan.exists():
-        _export(workloads.LARGER[name], export)
-        build(plan, export, device="cpu")
-    return export, plan
-
-
 def run(bench: Bench) -> Iterator[Case]:
     for name in filter(bench.models.__contains__, workloads.LARGER if bench.device == "cpu" else ()):
+        export = bench.scratch / f"{name}.onnx"
         try:
-            export, plan = files(name, bench.scratch)
+            _export(workloads.LARGER[name], export)
         except NotAvailableError as error:
             yield Case.not_run(name, error)
             continue
+        plan = export.with_suffix(".plan")
+        build(plan, export, device="cpu")
         graph = import_model(export, None, None, None, None).graph
         yield networks.against_peers(bench, name, graph, read_plan(plan))

@@ -92,12 +92,12 @@ def test_the_gpu_check_goes_on_after_a_failure(tmp_path):
 
 def test_the_network_alone_and_by_layer(tmp_path, monkeypatch):
     monkeypatch.setitem(workloads.SEEDED, "yolov3-tiny-416", ("yolov3-tiny", 96))
-    monkeypatch.setenv("YOLORT_MAX_ISA", "avx2")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "DEFAULT")
     arguments = "network layers --models yolov3-tiny-416 --device cpu --seconds 0.01 --out".split()
     assert command.main([*arguments, str(tmp_path)]) == 0
     text = (tmp_path / "cpu.md").read_text()
     assert all(row in text for row in ("| yolort, fp32 |", "| OpenVINO, fp32 |", "| all | 20 |"))
-    assert "Made by `YOLORT_MAX_ISA=avx2 python -m benchmarks network layers" in text
+    assert "Made by `ONEDNN_MAX_CPU_ISA=DEFAULT python -m benchmarks network layers" in text
 
 
 @pytest.mark.parametrize(
