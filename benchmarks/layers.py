@@ -36,10 +36,11 @@ def _demands(step: Step, pixels: float, method: str, element_bytes: int) -> tupl
     dense: float
     dense, depthwise = _weights(step)
     pixels *= 4 if getattr(step.operation, "pool", False) else 1
-    if method.startswith("Winograd"):
+    if isinstance(step.operation, FusedConvolution) and step.operation.dense and method.startswith("Winograd"):
         side = int(method[-1])
+        inputs = (side - 1) * step.operation.dense.window.stride + 3  # along one side of a tile
         dense *= (side + 2) ** 2 / 9
-        pixels /= side**2
+        pixels *= (inputs / (side + 2) / side) ** 2  # with stride 2, some weights serve several inputs
     return 2 * pixels * (dense + depthwise * 4 / element_bytes), element_bytes * dense + 4 * depthwise
 
 

@@ -1,53 +1,23 @@
 """Each CPU kernel against torch in float64, on each instruction set, between guard zones."""
 
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from support.kernel_checks import ERRORS, FORMS, check, through_the_arena
 from support.small_networks import ACTIVATIONS, INPUT, Net, every_operation, relative_error
 
-from yolort import _C
 from yolort.backends.cpu_kernels.network import UNSOUND
 from yolort.core.network.operations import Upsample
 from yolort.core.network.storage import network_from_json, network_to_json
 from yolort.graph.lowering import UnsupportedError
 
-ERRORS = {"fp32": 1e-5, "int16": 2e-3, "bf16": 2e-2}
-FORMS = [
-    (instructions, precision)
-    for instructions in _C.instruction_sets()
-    for precision in (
-        ["bf16"] if "bf16" in instructions else ["int16"] if "vnni" in instructions else ["fp32", "int16"]
-    )
-]
 GRIDS = [(1, 1), (13, 7), (2, 31)]
 CHANNELS = [(3, 17), (17, 255), (255, 3), (48, 80), (99, 111)]
 grids, channels = pytest.mark.parametrize("grid", GRIDS, ids=str), pytest.mark.parametrize("pair", CHANNELS, ids=str)
 pytestmark = pytest.mark.skipif(not FORMS, reason="this processor has no AVX2")
-
-
-def check(net, *heads, method=""):
-    """Also, any number of threads gives the same bits."""
-    net.finish(*heads)
-    for form in FORMS:
-        packed = net.pack(*form)
-        expected = re.sub(r"Winograd( .x.)?|narrow", "AMX windows", method) if form[0] == "amx_bf16" else method
-        assert any(re.search(expected, one) for one in packed.kernels.methods), packed.kernels.methods
-        alone = net.run(packed)
-        most_error = ERRORS[form[1]] * (2 if form == ("amd_avx2", "int16") else 1)  # paired products lose one bit
-        for found, wanted in zip(alone, net.wanted, strict=True):
-            assert relative_error(found, wanted) <= most_error, form
-        for threads in 2, 5:
-            assert all((a == b).all() for a, b in zip(alone, net.run(packed, threads), strict=True)), (form, threads)
-    return packed.kernels.methods
-
-
-def through_the_arena(net, x):
-    """Two heads: a tensor that is stored in the arena and copied out, and a layer that reads its padding too."""
-    return x, net.conv(x, 5, 1)
 
 
 @grids
@@ -69,6 +39,15 @@ def test_convolution_of_stride_1(grid, pair, size, method):
 def test_each_winograd_tile(grid, pair, tile, pads):
     net = Net(*grid)
     check(net, net.conv(net.features(pair[0]), pair[1], 3, pads=pads), method=f"Winograd {tile}x{tile}")
+
+
+@pytest.mark.parametrize(("grid", "pair"), [((24, 40), (64, 64)), ((37, 45), (130, 70)), ((8, 253), (65, 99))], ids=str)
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 1, 1], [2, 2, 0, 0]], ids=str)
+def test_winograd_of_stride_2(grid, pair, pads):
+    net = Net(*grid)
+    check(net, *through_the_arena(net, net.conv(net.features(pair[0]), pair[1], 3, 2, "swish", pads=pads)))
+    for instructions, precision in FORMS:
+        assert ("Winograd 4x4" in net.pack(instructions, precision).kernels.methods) == ("avx2" in instructions)
 
 
 @grids

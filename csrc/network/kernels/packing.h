@@ -9,18 +9,21 @@ namespace yolort::network::YOLORT_INSTRUCTION_SET {
 // A layer's output channels, padded, and shared out evenly among as few panels as hold them.
 class Panels {
  public:
-  explicit Panels(int channels)
-      : used_(channels), blocks_(padded(channels) / kChannelBlock), count_(divided_up(padded(channels), kPanel)) {}
+  explicit Panels(int channels) : used_(channels) {
+    const int blocks = padded(channels) / kChannelBlock, count = divided_up(padded(channels), kPanel);
+    for (int panel = 0; panel <= count; ++panel) firsts_.push_back(boundary(blocks, panel, count) * kChannelBlock);
+  }
 
-  int count() const { return count_; }
-  int channels() const { return blocks_ * kChannelBlock; }
-  int first(int panel) const { return boundary(blocks_, panel, count_) * kChannelBlock; }
+  int count() const { return firsts_.size() - 1; }
+  int channels() const { return firsts_.back(); }
+  int first(int panel) const { return firsts_[panel]; }
   int width(int panel) const { return first(panel + 1) - first(panel); }
   // Those that are not all padding.
   int vectors(int panel) const { return divided_up(std::min(first(panel + 1), used_) - first(panel), kLanes); }
 
  private:
-  int used_, blocks_, count_;
+  int used_;
+  std::vector<int> firsts_;  // of each panel, and then the end. Dividing each time takes longer than a small product
 };
 
 // One value a channel, padded with zeros.

@@ -1,4 +1,4 @@
-// 3x3 convolutions of stride 1 by Winograd's method. The image is cut into tiles. Each tile is transformed, each
+// 3x3 convolutions by Winograd's method. The image is cut into tiles. Each tile is transformed, each
 // position of the transformed tiles is one matrix product, and the products are transformed back. The transforms are in
 // float32.
 #pragma once
@@ -10,13 +10,13 @@
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
-template <class Product, class Element, int kOutputs>
+template <class Product, class Element, int kOutputs, int kStride = 1>
 class WinogradLayer final : public Layer {
  public:
-  struct Weights : WinogradWeights<Product, kOutputs> {
+  struct Weights : WinogradWeights<Product, kOutputs, kStride> {
     Weights(const PackingContext& packing, const Operation& operation)
-        : WinogradWeights<Product, kOutputs>(packing, *operation.filter, operation.inputs[0].channels,
-                                             operation.output.channels),
+        : WinogradWeights<Product, kOutputs, kStride>(packing, *operation.filter, operation.inputs[0].channels,
+                                                      operation.output.channels),
           zeros(allocate<Element>(packing, padded(operation.inputs[0].channels))) {}
 
     const Element* zeros;
@@ -31,7 +31,7 @@ class WinogradLayer final : public Layer {
         tile_columns_(divided_up(operands.output.columns * scale_, kOutputs)),
         tiles_(divided_up(operands.output.rows * scale_, kOutputs) * tile_columns_) {
     // Weights that stay in the cache serve small batches, whose own data then stays there too.
-    const bool cached = int64_t{4} * kPositions * weights_.steps * weights_.panels.channels() <= kCachedWeights;
+    const bool cached = int64_t{4} * Weights::kMatrices * weights_.steps * weights_.panels.channels() <= kCachedWeights;
     batch_ = std::min(tiles_, cached ? kSmallBatch : kLargeBatch);
   }
 
@@ -80,7 +80,7 @@ class WinogradLayer final : public Layer {
   }
 
   using Value = typename Product::Element;
-  static constexpr int kSide = Weights::kSide, kPositions = Weights::kPositions;
+  static constexpr int kSide = (kOutputs - 1) * kStride + 3, kPositions = kSide * kSide;
   static constexpr float kZeros[kPanel] = {};
   static constexpr int kCachedWeights = 400 << 10, kRows = most_rows<Product>(kPanelVectors);
   static constexpr int kSmallBatch = divided_up(24, kRows) * kRows, kLargeBatch = divided_up(54, kRows) * kRows;
@@ -118,7 +118,8 @@ class WinogradLayer final : public Layer {
   // Each further group transforms the tiles again, and each further batch fetches the weights again. Costs count the
   // products of one tile and one output channel.
   Split split_among(int threads, int total) const {
-    constexpr double kTransform = 40, kFetch = 20;  // of a tile, and of an output channel's weights
+    constexpr double kTransform = 40 * kStride * kStride;              // of a tile
+    constexpr double kFetch = 20.0 * Weights::kMatrices / kPositions;  // of an output channel's weights
     const int panels = weights_.panels.count(), width = weights_.panels.width(0), fewest = divided_up(total, batch_);
     Split best{};
     double least = 0;
@@ -144,7 +145,8 @@ class WinogradLayer final : public Layer {
     Patch<Element, kSide, kSide> patch(in_arena<Element>(context, operands_.input), operands_.input, weights_.zeros);
     for (int slot = 0; slot < inputs.tiles; ++slot) {
       const int tile = tiles[slot];
-      patch.move_to(tile / tile_columns_ * kOutputs - window.top, tile % tile_columns_ * kOutputs - window.left);
+      const int row = tile / tile_columns_ * kOutputs, column = tile % tile_columns_ * kOutputs;
+      patch.move_to(row * kStride - window.top, column * kStride - window.left);
       transform_input(patch, inputs, slot, work);
     }
   }
@@ -162,12 +164,12 @@ class WinogradLayer final : public Layer {
       for (int x = 0; x < kSide; ++x) {
         YOLORT_UNROLL
         for (int y = 0; y < kSide; ++y) d[y * kSide + x] = load(patch.at(y, x) + (shift + channel));
-        Transform<kOutputs>::input(d + x, kSide);
+        Transform<kOutputs, kStride>::input(d + x, kSide);
       }
       float* to = transformed + channel;
       YOLORT_UNROLL
       for (int y = 0; y < kSide; ++y) {
-        Transform<kOutputs>::input(d + y * kSide, 1);
+        Transform<kOutputs, kStride>::input(d + y * kSide, 1);
         YOLORT_UNROLL
         for (int x = 0; x < kSide; ++x, to += stride) {
           store(to, d[y * kSide + x]);
@@ -187,12 +189,13 @@ class WinogradLayer final : public Layer {
     const int count = inputs.tiles;
     const int width = weights_.panels.width(panel);
     for (int position = 0; position < kPositions; ++position) {
+      const int matrix = weight_for<kStride>(position / kSide) * Weights::kSide + weight_for<kStride>(position % kSide);
       const Value* values = inputs.values + position * inputs.stride;
       const DenseRows rows{reinterpret_cast<const char*>(values), static_cast<int64_t>(sizeof(Value)) * channels_};
       multiply<Product>(rows, count, weights_.panels.vectors(panel),
-                        {weights_.weights(panel, position), weights_.steps, kZeros, 0, sums + position * width,
-                         kPositions * width + kChannelBlock, inputs.scales + position, weights_.scales(panel, position),
-                         inputs.terms + position, weights_.terms(panel, position), Inputs::kScalesStride});
+                        {weights_.weights(panel, matrix), weights_.steps, kZeros, 0, sums + position * width,
+                         kPositions * width + kChannelBlock, inputs.scales + position, weights_.scales(panel, matrix),
+                         inputs.terms + position, weights_.terms(panel, matrix), Inputs::kScalesStride});
     }
     for (int i = 0; i < count; ++i) {
       transform_output(sums + i * (kPositions * width + kChannelBlock), tiles[i], panel, epilogue);
@@ -216,10 +219,10 @@ class WinogradLayer final : public Layer {
       for (int y = 0; y < kSide; ++y) {
         YOLORT_UNROLL
         for (int x = 0; x < kSide; ++x, from += width) m[y * kSide + x] = load(from);
-        Transform<kOutputs>::output(m + y * kSide, 1);
+        Transform<kOutputs, kStride>::output(m + y * kSide, 1);
       }
       YOLORT_UNROLL
-      for (int x = 0; x < kOutputs; ++x) Transform<kOutputs>::output(m + x, kSide);
+      for (int x = 0; x < kOutputs; ++x) Transform<kOutputs, kStride>::output(m + x, kSide);
       if (pool) {  // before the activation, which does not change the order of values
         YOLORT_UNROLL
         for (int y = 0; y < kOutputs / 2; ++y) {
@@ -280,6 +283,24 @@ std::unique_ptr<Kernel> winograd(const Operation& operation, const Operands& usu
   if (tile == 2) return kernel_of<WinogradLayer<Product, Element, 2>>(operation, packing, "Winograd 2x2");
   if (tile == 3) return kernel_of<WinogradLayer<Product, Element, 3>>(operation, packing, "Winograd 3x3");
   return kernel_of<WinogradLayer<Product, Element, 4>>(operation, packing, "Winograd 4x4");
+}
+
+// Whether a convolution of stride 2 is quicker by Winograd's method. Its tiles save fewer products than those of stride
+// 1, so it takes many channels, and enough pixels to fill the tiles and to pay for fetching four times the weights.
+inline bool suits_strided_winograd(const Window& window, const Operands& usual) {
+  constexpr int kFewestChannels = 64, kFewestTiles = 15, kFewestPixelsATile = 13;
+  if (window.rows != 3 || window.columns != 3 || window.stride != 2 || window.dilation != 1) return false;
+  const int tiles = divided_up(usual.output.rows, 4) * divided_up(usual.output.columns, 4);
+  return std::min(usual.input.channels, usual.output.channels) >= kFewestChannels && tiles >= kFewestTiles &&
+         usual.output.pixels() >= kFewestPixelsATile * tiles;
+}
+
+// It has been timed only on AVX2.
+constexpr bool kHasStridedWinograd = kLanes == 8;
+
+template <class Product>
+std::unique_ptr<Kernel> strided_winograd(const Operation& operation, const PackingContext& packing) {
+  return kernel_of<WinogradLayer<Product, float, 4, 2>>(operation, packing, "Winograd 4x4");
 }
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET

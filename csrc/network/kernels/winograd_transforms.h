@@ -2,11 +2,13 @@
 // interpolated to n outputs. Each function does one dimension, in place, on values `step` apart.
 #pragma once
 
+#include <iterator>
+
 #include "network/kernels/vector.h"
 
 namespace yolort::network::YOLORT_INSTRUCTION_SET {
 
-template <int kOutputs>
+template <int kOutputs, int kStride = 1>
 struct Transform;
 
 template <>
@@ -73,13 +75,44 @@ struct Transform<4> {
   }
 };
 
-// What weight `tap` counts for at point `point`.
-template <int kOutputs>
-double weight_coefficient(int point, int tap) {
-  if (point == kOutputs + 1) return tap == 2;  // infinity
-  const auto& points = Transform<kOutputs>::kPoints;
-  double value = tap == 0 ? 1 : tap == 1 ? points[point] : points[point] * points[point];
-  for (int other = 0; other <= kOutputs; ++other) value /= other == point ? 1 : points[point] - points[other];
+// With stride 2, four outputs read nine inputs. The five even ones meet only the outer taps, which is F(4, 2). The four
+// odd ones meet only the middle tap, and are multiplied as they are. So a tile takes 81 products in place of 144.
+template <>
+struct Transform<4, 2> {
+  static constexpr auto& kPoints = Transform<3>::kPoints;
+
+  static YOLORT_ALWAYS_INLINE void input(Vector* d, int step) { Transform<3>::input(d, 2 * step); }
+
+  static YOLORT_ALWAYS_INLINE void output(Vector* m, int step) {
+    const Vector sum = m[2 * step] + m[4 * step], difference = m[2 * step] - m[4 * step], last = m[6 * step];
+    m[0] += sum + last + m[step];
+    m[step] = fma(splat(2), last, difference + m[3 * step]);
+    m[2 * step] = fma(splat(4), last, sum + m[5 * step]);
+    m[3 * step] = fma(splat(8), last, difference + m[7 * step] + m[8 * step]);
+  }
+};
+
+// Which of the n + 2 transformed weights multiplies a transformed input. They are in the order of their first use, so
+// with stride 2, number 1 is the middle tap.
+template <int kStride>
+constexpr int weight_for(int input) {
+  constexpr int kStrided[] = {0, 1, 2, 1, 3, 1, 4, 1, 5};
+  return kStride == 1 ? input : kStrided[input];
+}
+
+// What `tap` counts for in a transformed weight.
+template <int kOutputs, int kStride>
+double weight_coefficient(int weight, int tap) {
+  int point = weight;
+  if constexpr (kStride == 2) {
+    if (weight == 1 || tap == 1) return weight == tap;
+    if (weight > 1) --point;
+  }
+  const auto& points = Transform<kOutputs, kStride>::kPoints;
+  const int finite = std::size(points);
+  if (point == finite) return tap == 2;  // infinity
+  double value = tap == 0 ? 1 : tap == kStride ? points[point] : points[point] * points[point];
+  for (int other = 0; other < finite; ++other) value /= other == point ? 1 : points[point] - points[other];
   return value;
 }
 
