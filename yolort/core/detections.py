@@ -1,7 +1,6 @@
 """What a detector finds in one frame."""
 
 import functools
-import html
 import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -286,6 +285,8 @@ class Detections:
 
     def _repr_html_(self) -> str:
         """A table for notebooks. Its classes keep MathJax from reading a name as a formula."""
+        import html  # its table of entities is large, and only a notebook needs it
+
         caption, rows = self._table()
         lines = []
         for number, row in enumerate(rows):

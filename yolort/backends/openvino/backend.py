@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from yolort.backends.backend import Backend, built_for
 from yolort.backends.host_engine import HostEngine
-from yolort.backends.openvino import network, process
+from yolort.backends.openvino import network
 from yolort.core.driver import Gpu
 from yolort.core.installation import version_of
 from yolort.core.interfaces import Engine, HostNetwork
@@ -35,7 +35,11 @@ class OpenVinoBackend(Backend):
         return Plan(path, replace(info, precision=precision, built_for=runtime, stride=0), graph.SerializeToString())
 
     def open_network(self, plan: Plan, threads: int) -> HostNetwork:
-        return (process if network.is_forked() else network).open_network(plan, threads)
+        if not network.is_forked():
+            return network.open_network(plan, threads)
+        from yolort.backends.openvino import process  # here, since it adds to every program's start and memory
+
+        return process.open_network(plan, threads)
 
     def open(self, plan: Plan, gpu: Gpu | None, threads: int) -> Engine:
         return HostEngine(plan, self.open_network(plan, threads))
