@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -42,7 +43,8 @@ char* Memory::allocate(size_t bytes) {
     next_ = reinterpret_cast<char*>(rounded_up(reinterpret_cast<uintptr_t>(block), kHugePage));
     left_ = size;
 #ifdef MADV_HUGEPAGE  // only Linux has it
-    madvise(next_, size, MADV_HUGEPAGE);
+    // A huge page is resident whole, so the last one of a large block must be at least half full.
+    madvise(next_, std::clamp(bytes + kHugePage / 2, kHugePage, size), MADV_HUGEPAGE);
 #endif
   }
   left_ -= bytes;
