@@ -8,12 +8,12 @@
 #include <cstring>
 #include <new>
 
+#include "yolort/network.h"
+
 namespace yolort::network {
 namespace {
 
 constexpr size_t kCacheLine = 64;
-
-size_t rounded_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 }  // namespace
 
@@ -40,7 +40,7 @@ char* Memory::allocate(size_t bytes) {
     void* block = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw std::bad_alloc();
     blocks_.emplace_back(block, mapped);
-    next_ = reinterpret_cast<char*>(rounded_up(reinterpret_cast<uintptr_t>(block), kHugePage));
+    next_ = reinterpret_cast<char*>(rounded_up<uintptr_t>(reinterpret_cast<uintptr_t>(block), kHugePage));
     left_ = size;
 #ifdef MADV_HUGEPAGE  // only Linux has it
     // A huge page is resident whole, so the last one of a large block must be at least half full.

@@ -49,7 +49,7 @@ std::vector<Tensor> tensors_of(const std::vector<Operation>& operations, std::ve
       if (numbers[buffer] < 0) {
         numbers[buffer] = tensors.size();
         const int64_t size = int64_t{view.pixels()} * view.pitch;
-        tensors.push_back({&view, (size / 2 + kAlignment - 1) / kAlignment * kAlignment, step, step});
+        tensors.push_back({&view, rounded_up(size / 2, kAlignment), step, step});
       }
       tensors[numbers[buffer]].last_step = step;
     }

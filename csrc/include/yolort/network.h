@@ -14,7 +14,12 @@ namespace yolort::network {
 // Tensors are channels-last. In the arena their channels are padded to a multiple of this, with finite values.
 inline constexpr int kChannelBlock = 16;
 
-inline constexpr int padded(int channels) { return (channels + kChannelBlock - 1) / kChannelBlock * kChannelBlock; }
+template <class Integer>
+constexpr Integer rounded_up(Integer amount, Integer unit) {
+  return (amount + unit - 1) / unit * unit;
+}
+
+inline constexpr int padded(int channels) { return rounded_up(channels, kChannelBlock); }
 
 enum class Storage {
   kArena,   // of the network's own type: bf16 or float32

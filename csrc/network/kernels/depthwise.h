@@ -99,7 +99,7 @@ class DepthwiseLayer final : public Layer {
     const auto run_with = [&](auto size, auto stride) {
       // The count that wastes less of a row. Each output is summed in the same order with either.
       const int columns = output_.columns;
-      const bool wide = divided_up(columns, kWide) * kWide <= divided_up(columns, kNarrow) * kNarrow + 1;
+      const bool wide = rounded_up(columns, kWide) <= rounded_up(columns, kNarrow) + 1;
       wide ? rows<size, stride, kWide>(input, first, end, output, pitch)
            : rows<size, stride, kNarrow>(input, first, end, output, pitch);
     };
@@ -115,8 +115,7 @@ class DepthwiseLayer final : public Layer {
 
   template <int kSize, int kStride, int kCount>
   void rows(const Element* input, int first, int end, Element* output, int64_t pitch) const {
-    const int channels = divided_up(input_.channels, kLanes) * kLanes, columns = output_.columns,
-              paired = weights_.paired;
+    const int channels = rounded_up(input_.channels, kLanes), columns = output_.columns, paired = weights_.paired;
     const float* weights = weights_.values;
     Patch<Element, kSize, (kCount - 1) * kStride + kSize> patch(input, input_, weights_.zeros);
     for (int row = first; row < end; ++row, output += columns * pitch) {

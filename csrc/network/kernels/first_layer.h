@@ -21,7 +21,7 @@ class FirstLayer final : public Layer {
   struct Weights {
     Weights(const PackingContext& packing, const Operation& operation)
         : window(operation.filter->window),
-          span(divided_up(window.columns, kRun * kPerStep) * kRun * kPerStep),
+          span(rounded_up(window.columns, kRun * kPerStep)),
           filter(packing, *operation.filter, operation.output.channels, 3 * window.rows * span,
                  [this](int k) { return k % span < window.columns ? k / span * window.columns + k % span : -1; }) {}
 

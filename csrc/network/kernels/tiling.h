@@ -11,7 +11,7 @@ constexpr int kTasksAThread = 4;
 // `least` tasks or a few more, so that each thread gets the same number; but no more than `most`.
 inline int task_count(const Context& context, int least, int most) {
   const int threads = context.pool.threads();
-  return std::min(divided_up(std::max(least, 1), threads) * threads, most);
+  return std::min(rounded_up(std::max(least, 1), threads), most);
 }
 
 // Calls work(thread, first, end) for runs of `rows`, in parallel.

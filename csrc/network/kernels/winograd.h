@@ -1,6 +1,5 @@
-// 3x3 convolutions by Winograd's method. The image is cut into tiles. Each tile is transformed, each
-// position of the transformed tiles is one matrix product, and the products are transformed back. The transforms are in
-// float32.
+// 3x3 convolutions by Winograd's method. The image is cut into tiles. Each tile is transformed, each position of the
+// transformed tiles is one matrix product, and the products are transformed back. The transforms are in float32.
 #pragma once
 
 #include "network/kernels/epilogue.h"
@@ -83,7 +82,7 @@ class WinogradLayer final : public Layer {
   static constexpr int kSide = (kOutputs - 1) * kStride + 3, kPositions = kSide * kSide;
   static constexpr float kZeros[kPanel] = {};
   static constexpr int kCachedWeights = 400 << 10, kRows = most_rows<Product>(kPanelVectors);
-  static constexpr int kSmallBatch = divided_up(24, kRows) * kRows, kLargeBatch = divided_up(54, kRows) * kRows;
+  static constexpr int kSmallBatch = rounded_up(24, kRows), kLargeBatch = rounded_up(54, kRows);
   static constexpr int kSumsStride = kPositions * kPanel + kChannelBlock;  // odd in cache lines, as is Inputs::stride
 
   // Transformed tiles: [position, tile, channel], and for int16 each one's scales and terms, [tile, position].
