@@ -45,9 +45,8 @@ def test_each_winograd_tile(grid, pair, tile, pads):
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 1, 1], [2, 2, 0, 0]], ids=str)
 def test_winograd_of_stride_2(grid, pair, pads):
     net = Net(*grid)
-    check(net, *through_the_arena(net, net.conv(net.features(pair[0]), pair[1], 3, 2, "swish", pads=pads)))
-    for instructions, precision in FORMS:
-        assert ("Winograd 4x4" in net.pack(instructions, precision).kernels.methods) == ("avx2" in instructions)
+    x = net.conv(net.features(pair[0]), pair[1], 3, 2, "swish", pads=pads)
+    check(net, *through_the_arena(net, x), method="Winograd 4x4")
 
 
 @grids

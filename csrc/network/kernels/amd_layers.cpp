@@ -36,9 +36,8 @@ std::unique_ptr<Kernel> make_kernel(const Operation& operation, const Operands& 
       if (std::min(inputs, outputs) >= kFewestWinogradChannels)
         return winograd<PairedProduct, PairedProduct::Stored>(operation, usual, packing);
     } else if (int64_t{inputs} * window.rows * window.columns >= kLeastDepth && outputs >= kFewestOutputs) {
-      if constexpr (kHasStridedWinograd) {
-        if (suits_strided_winograd(window, usual)) return strided_winograd<PairedProduct>(operation, packing);
-      }
+      if (suits_strided_winograd(window, usual))
+        return strided_winograd<PairedProduct, PairedProduct::Stored>(operation, packing);
       return kernel_of<DirectLayer<PairedProduct>>(operation, packing, direct_method(operation));
     }
   }

@@ -67,9 +67,7 @@ class Chooser {
     }
     if (suits_winograd(window) && !packing_.sparse)
       return winograd<WinogradProduct, Element>(operation_, usual_, packing_);
-    if constexpr (kHasStridedWinograd) {
-      if (suits_strided_winograd(window, usual_)) return strided_winograd<WinogradProduct>(operation_, packing_);
-    }
+    if (suits_strided_winograd(window, usual_)) return strided_winograd<WinogradProduct, Element>(operation_, packing_);
     return direct();
   }
 

@@ -294,12 +294,9 @@ inline bool suits_strided_winograd(const Window& window, const Operands& usual) 
          usual.output.pixels() >= kFewestPixelsATile * tiles;
 }
 
-// It has been timed only on AVX2.
-constexpr bool kHasStridedWinograd = kLanes == 8;
-
-template <class Product>
+template <class Product, class Element>
 std::unique_ptr<Kernel> strided_winograd(const Operation& operation, const PackingContext& packing) {
-  return kernel_of<WinogradLayer<Product, float, 4, 2>>(operation, packing, "Winograd 4x4");
+  return kernel_of<WinogradLayer<Product, Element, 4, 2>>(operation, packing, "Winograd 4x4");
 }
 
 }  // namespace yolort::network::YOLORT_INSTRUCTION_SET
