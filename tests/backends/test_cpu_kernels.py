@@ -225,7 +225,7 @@ def test_space_to_depth(count):
 
 
 @pytest.mark.parametrize(("grid", "areas"), [((1, 1), 1), ((13, 7), 1), ((12, 20), 1), ((6, 10), 4), ((24, 40), 4)])
-@pytest.mark.parametrize("layout", [(2, 32, 64), (4, 32, 32), (1, 5, 3), (3, 36, 72)], ids=str)
+@pytest.mark.parametrize("layout", [(2, 32, 64), (4, 32, 32), (1, 5, 3), (3, 36, 72), (1, 3, 140)], ids=str)
 def test_attention(grid, areas, layout):
     net = Net(*grid)
     check(net, *through_the_arena(net, net.attention(net.features(17, 0.5), *layout, areas)), method="attention")

@@ -49,7 +49,7 @@ class Chooser {
       case Kind::kDarknetReorg:
         return make<RowLayer<darknet_reorg_row<Element>>>("reorg");
       case Kind::kAttention:
-        return make<AttentionLayer<Element>>("attention");
+        return make<AttentionLayer<FloatProduct, Element>>("attention");
       case Kind::kConvolution:
         break;
     }

@@ -152,7 +152,6 @@ YOLORT_ALWAYS_INLINE void store(float* to, Vector values) { std::memcpy(to, &val
 YOLORT_ALWAYS_INLINE void store(float* to, Vector first, Vector second) {
   store(to, first), store(to + kLanes, second);
 }
-YOLORT_ALWAYS_INLINE void store_one(float* to, float value) { *to = value; }
 YOLORT_ALWAYS_INLINE float to_float(float value) { return value; }
 
 #ifdef __AVX512BF16__
@@ -192,11 +191,6 @@ YOLORT_ALWAYS_INLINE void store_together(Bf16* to, Vector even, Vector odd) {
   const Integers order = _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6,
                                           21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
   _mm512_storeu_si512(to, _mm512_permutexvar_epi16(order, Integers(_mm512_cvtne2ps_pbh(odd, even))));
-}
-
-YOLORT_ALWAYS_INLINE void store_one(Bf16* to, float value) {
-  const __m256bh rounded = _mm512_cvtneps_pbh(splat(value));
-  std::memcpy(to, &rounded, sizeof(Bf16));
 }
 
 YOLORT_ALWAYS_INLINE float to_float(Bf16 value) {
