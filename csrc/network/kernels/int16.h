@@ -12,6 +12,11 @@ YOLORT_ALWAYS_INLINE Vector int16_unit(Vector squares) {
   return square_root(squares + splat(kLeastSquares)) * splat(1 / Product::kLength);
 }
 
+// The products, rounded to int16 in the low half of each lane: a float32 near 1.5 * 2^23 has no bits for a fraction.
+YOLORT_ALWAYS_INLINE Integers times_gain(Vector values, Vector gain) {
+  return Integers(fma(values, gain, splat(0x1.8p23f)));
+}
+
 // Adds up the lanes of each of the first `kCount` vectors, and leaves the sums side by side in the first vectors.
 template <int kCount, int kWidth = kLanes>
 YOLORT_ALWAYS_INLINE void add_lanes(Vector* vectors) {
@@ -27,7 +32,7 @@ YOLORT_ALWAYS_INLINE Vector add_squares(Vector sums, const float* values, bool b
 }
 
 YOLORT_ALWAYS_INLINE Integers rounded(const float* values, Vector gain, bool both) {
-  return side_by_side(load(values) * gain, load_if(both, values + kLanes) * gain);
+  return side_by_side(times_gain(load(values), gain), times_gain(load_if(both, values + kLanes), gain));
 }
 
 #ifdef __AVX512BF16__
@@ -39,7 +44,7 @@ YOLORT_ALWAYS_INLINE Vector add_squares(Vector sums, const Bf16* values, bool bo
 YOLORT_ALWAYS_INLINE Integers rounded(const Bf16* values, Vector gain, bool both) {
   Vector even, odd;
   take_apart(read_halves(values, both), even, odd);
-  return interleaved(even * gain, odd * gain);
+  return interleaved(times_gain(even, gain), times_gain(odd, gain));
 }
 #endif
 

@@ -55,15 +55,17 @@ YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
   return to_floats(_mm512_cvtepi16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
 }
 
-// Two vectors, rounded to int16 and interleaved.
-YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
-  return _mm512_mask_blend_epi16(0xaaaaaaaa, to_integers(even), _mm512_slli_epi32(to_integers(odd), 16));
+// The low halves of two vectors' lanes, interleaved.
+YOLORT_ALWAYS_INLINE Integers interleaved(Integers even, Integers odd) {
+  const Integers raise = _mm512_set4_epi32(0x0d0c0000, 0x09080000, 0x05040000, 0x01000000);
+  return _mm512_mask_shuffle_epi8(even, 0xcccccccccccccccc, odd, raise);
 }
 
-// Two vectors, rounded to int16, one after the other.
-YOLORT_ALWAYS_INLINE Integers side_by_side(Vector first, Vector second) {
-  const __m512i packed = _mm512_packs_epi32(to_integers(first), to_integers(second));
-  return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+// The same halves, one vector's after the other's.
+YOLORT_ALWAYS_INLINE Integers side_by_side(Integers first, Integers second) {
+  const Integers low_halves = _mm512_set_epi16(62, 60, 58, 56, 54, 52, 50, 48, 46, 44, 42, 40, 38, 36, 34, 32, 30, 28,
+                                               26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+  return _mm512_permutex2var_epi16(first, low_halves, second);
 }
 
 // The sums of neighbouring lanes: those of `a`, and then those of `b`.
@@ -120,12 +122,13 @@ YOLORT_ALWAYS_INLINE Vector load(const int16_t* from) {
   return to_floats(_mm256_cvtepi16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 
-YOLORT_ALWAYS_INLINE Integers interleaved(Vector even, Vector odd) {
-  return _mm256_blend_epi16(to_integers(even), _mm256_slli_epi32(to_integers(odd), 16), 0xaa);
+YOLORT_ALWAYS_INLINE Integers interleaved(Integers even, Integers odd) {
+  return _mm256_blend_epi16(even, _mm256_slli_epi32(odd, 16), 0xaa);
 }
 
-YOLORT_ALWAYS_INLINE Integers side_by_side(Vector first, Vector second) {
-  return _mm256_permute4x64_epi64(_mm256_packs_epi32(to_integers(first), to_integers(second)), 0xd8);
+YOLORT_ALWAYS_INLINE Integers side_by_side(Integers first, Integers second) {
+  const Integers low_halves = splat_bits(0xffff);
+  return _mm256_permute4x64_epi64(_mm256_packus_epi32(first & low_halves, second & low_halves), 0xd8);
 }
 
 YOLORT_ALWAYS_INLINE Vector pair_sums(Vector a, Vector b) {

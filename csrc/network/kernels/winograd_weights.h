@@ -78,7 +78,7 @@ class WinogradWeights {
       store(scales_ + start(panel, matrix) + lane, unit);
       for (int step = 0; step < steps; ++step, to += width) {  // after the inputs, `values` has zeros
         const float* pair = values + 2 * step * kLanes;
-        store(to, Vector(interleaved(load(pair) * gain, load(pair + kLanes) * gain)));
+        store(to, Vector(interleaved(times_gain(load(pair), gain), times_gain(load(pair + kLanes), gain))));
       }
     } else {
       for (int step = 0; step < steps; ++step, to += width) store(to, load(values + step * kLanes));
