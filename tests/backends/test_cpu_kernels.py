@@ -81,7 +81,7 @@ def test_a_1x1_convolution_multiplies_before_it_upsamples(grid):
     assert upsampled == [5, 17]
 
 
-@pytest.mark.parametrize("grid", [(2, 2), (13, 7), (6, 262)], ids=str)
+@pytest.mark.parametrize("grid", [(2, 2), (75, 7), (6, 262)], ids=str)
 @pytest.mark.parametrize("outputs", [3, 32, 80])
 @pytest.mark.parametrize(("size", "stride", "pad"), [(3, 1, 1), (3, 2, 1), (6, 2, 2), (2, 2, 0), (7, 1, 3)])
 def test_first_layer(grid, outputs, size, stride, pad):

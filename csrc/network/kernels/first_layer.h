@@ -41,9 +41,11 @@ class FirstLayer final : public Layer {
         lines_((scale_ - 1) * kStride + window_.rows),
         length_(padded(std::max(window_.left + operands.input.columns, (columns_ - 1) * kStride + span_) + kLanes)),
         filter_(weights.filter) {
-    for (int k = 0; k < 3 * window_.rows * span_; k += kPerStep) {
-      const int channel = k / span_ / window_.rows, y = k / span_ % window_.rows;
-      offsets_.push_back(sizeof(Element) * ((channel * lines_ + y) * length_ + k % span_));
+    for (int top_slot = 0; top_slot < lines_; ++top_slot) {
+      for (int k = 0; k < 3 * window_.rows * span_; k += kPerStep) {
+        const int channel = k / span_ / window_.rows, slot = (top_slot + k / span_ % window_.rows) % lines_;
+        offsets_.push_back(sizeof(Element) * ((channel * lines_ + slot) * length_ + k % span_));
+      }
     }
   }
 
@@ -56,9 +58,11 @@ class FirstLayer final : public Layer {
       float* sums = reinterpret_cast<float*>(context.scratch[thread]);
       Element* lines = reinterpret_cast<Element*>(context.scratch[thread] + kSumsBytes);
       std::memset(lines, 0, sizeof(Element) * 3 * lines_ * length_);
-      for (int row = boundary(rows, task, tasks); row < boundary(rows, task + 1, tasks); ++row) {
+      const int first = boundary(rows, task, tasks), end = boundary(rows, task + 1, tasks);
+      for (int row = first; row < end; ++row) {
         const int top = row * scale_ * kStride - window_.top, runs = divided_up(columns_, kGrain);
-        copy_lines(context.image, top, lines);
+        const int kept = row == first ? 0 : std::max(lines_ - scale_ * kStride, 0);
+        for (int y = top + kept; y < top + lines_; ++y) copy_line(context.image, y, lines);
         for (int piece = 0; piece < pieces_; ++piece) {
           const int column = boundary(runs, piece, pieces_) * kGrain;
           const int count = std::min(boundary(runs, piece + 1, pieces_) * kGrain, columns_) - column;
@@ -84,26 +88,28 @@ class FirstLayer final : public Layer {
     return {lines + piece / 3 * bytes, bytes};
   }
 
-  // The image's lines from `top` on, between margins that stay zero.
-  void copy_lines(const float* image, int top, Element* lines) const {
+  // The copies of the image's lines are a ring, so that the next row keeps those that it also reads.
+  int slot_of(int y) const { return (y + window_.top) % lines_; }
+
+  // One line of each channel, between margins that stay zero.
+  void copy_line(const float* image, int y, Element* lines) const {
     const int rows = operands_.input.rows, columns = operands_.input.columns;
     for (int channel = 0; channel < 3; ++channel) {
-      const Vector gain = splat(operation_.gain[channel]), shift = splat(operation_.shift[channel]);
-      for (int y = top; y < top + lines_; ++y, lines += length_) {
-        if (y < 0 || y >= rows) {
-          std::memset(lines, 0, sizeof(Element) * length_);
-          continue;
-        }
-        const float* from = image + (int64_t{channel} * rows + y) * columns;
-        Element* to = lines + window_.left;
-        int x = 0;
-        for (; x + kLanes <= columns; x += kLanes) store(to + x, fma(load(from + x), gain, shift));
-        if (x == columns) continue;
-        float last[kLanes] = {};
-        std::memcpy(last, from + x, sizeof(float) * (columns - x));
-        store_first(last, fma(load(last), gain, shift), columns - x);
-        store(to + x, load(last));
+      Element* const line = lines + int64_t{channel * lines_ + slot_of(y)} * length_;
+      if (y < 0 || y >= rows) {
+        std::memset(line, 0, sizeof(Element) * length_);
+        continue;
       }
+      const Vector gain = splat(operation_.gain[channel]), shift = splat(operation_.shift[channel]);
+      const float* from = image + (int64_t{channel} * rows + y) * columns;
+      Element* to = line + window_.left;
+      int x = 0;
+      for (; x + kLanes <= columns; x += kLanes) store(to + x, fma(load(from + x), gain, shift));
+      if (x == columns) continue;
+      float last[kLanes] = {};
+      std::memcpy(last, from + x, sizeof(float) * (columns - x));
+      store_first(last, fma(load(last), gain, shift), columns - x);
+      store(to + x, load(last));
     }
   }
 
@@ -111,15 +117,17 @@ class FirstLayer final : public Layer {
                float* sums, const Epilogue<Stored>& epilogue) const {
     const int channel = filter_.panels.first(panel), width = filter_.panels.width(panel);
     const int64_t pixel = int64_t{row} * operands_.output.columns + column / scale_;
-    Tile<Product> tile{filter_.weights(panel, 0), filter_.steps, filter_.bias + channel, 0, sums, width};
-    std::tie(tile.ahead, tile.ahead_bytes) = ahead;
-    if (!operation_.pool) tile.fused = epilogue.fused().from(pixel, channel);
-    for (int line = 0; line < scale_; ++line, tile.sums += count * width) {
-      const auto* start = reinterpret_cast<const char*>(lines + (line * length_ + column) * kStride);
-      const WindowRows<sizeof(Element) * kStride, kRun> rows{start, offsets_.data()};
+    for (int line = 0; line < scale_; ++line) {
+      Tile<Product> tile{filter_.weights(panel, 0),   filter_.steps, filter_.bias + channel, 0,
+                         sums + line * count * width, width};
+      std::tie(tile.ahead, tile.ahead_bytes) = ahead;
+      if (!operation_.pool) tile.fused = epilogue.fused().from(pixel, channel);
+      const auto* start = reinterpret_cast<const char*>(lines + column * kStride);
+      const int top_slot = slot_of((row * scale_ + line) * kStride - window_.top);
+      const WindowRows<sizeof(Element) * kStride, kRun> rows{start, offsets_.data() + top_slot * filter_.steps};
       multiply<Product>(rows, count, filter_.panels.vectors(panel), tile);
+      if (tile.fused.output) return;
     }
-    if (tile.fused.output) return;
     // Pooling comes before the activation, which does not change the order of values.
     for (int i = 0; operation_.pool && i < count / 2; ++i) {
       for (int lane = 0; lane < width; lane += kLanes) {
@@ -140,7 +148,7 @@ class FirstLayer final : public Layer {
   int span_;            // of a window, in whole steps
   int lines_, length_;  // of the padded copy of each channel
   const PackedFilter<Product>& filter_;
-  std::vector<int> offsets_;
+  std::vector<int> offsets_;  // of each step, for each slot that a window can begin in
 };
 
 template <class Product, int kRun>

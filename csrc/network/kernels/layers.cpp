@@ -81,7 +81,9 @@ class Chooser {
     constexpr int kMostPairs = 512;  // of an input and an output channel. With more, Winograd's method is faster
     const Window& window = operation_.filter->window;
     const int inputs = padded(usual_.input.channels), outputs = padded(usual_.output.channels);
-    if (window.rows != 3 || window.dilation > 1 || inputs > NarrowLayer<Product>::kMostChannels) return false;
+    if (window.rows != NarrowLayer<Product>::kRows || window.dilation > 1 ||
+        inputs > NarrowLayer<Product>::kMostChannels)
+      return false;
     if (packing_.sparse || operation_.pool) return false;
     return !suits_winograd(window) || (sizeof(Element) == 2 && inputs * outputs <= kMostPairs);
   }

@@ -13,6 +13,7 @@ template <class Product>
 class NarrowLayer final : public Layer {
  public:
   using Element = typename Product::Element;
+  static constexpr int kRows = 3;  // of a window
   static constexpr int kMostChannels = 2 * kChannelBlock;
 
   struct Weights {
@@ -85,14 +86,22 @@ class NarrowLayer final : public Layer {
     const View input = operands_.input;
     const Element* data = in_arena<Element>(context, input);
     const int top = row * window.stride - window.top, left = column * window.stride - window.left;
-    const int64_t depth = weights_.depth, line = int64_t{input.columns} * input.pitch;
-    for (int x = left, end = left + span(count); x < end; ++x) {
-      const unsigned rows = x >= 0 && x < input.columns ? input.rows : 0;
-      int64_t from = top * line + x * input.pitch;
-      for (int y = top; y < top + window.rows; ++y, from += line, to += depth) {
-        std::memcpy(to, static_cast<unsigned>(y) < rows ? data + from : kZeros, sizeof(kZeros));
-      }
+    const int end = left + span(count), first_inside = std::min(std::max(left, 0), end);
+    const int end_inside = std::max(std::min(end, input.columns), first_inside);
+    const int64_t depth = weights_.depth;
+    const Element* lines[kRows];
+    int64_t pitches[kRows];
+    for (int i = 0; i < kRows; ++i) {
+      const bool inside = top + i >= 0 && top + i < input.rows;
+      lines[i] = inside ? data + int64_t{top + i} * input.columns * input.pitch : kZeros;
+      pitches[i] = inside ? input.pitch : 0;
     }
+    to = std::fill_n(to, (first_inside - left) * kRows * depth, Element{});
+    for (int64_t x = first_inside; x < end_inside; ++x) {
+      YOLORT_UNROLL
+      for (int i = 0; i < kRows; ++i, to += depth) std::memcpy(to, lines[i] + x * pitches[i], sizeof(kZeros));
+    }
+    std::fill_n(to, (end - end_inside) * kRows * depth, Element{});
   }
 
   const Operation& operation_;
