@@ -128,6 +128,16 @@ def test_a_residual_is_added_before_the_store(grid, size):
     assert len(check(net, net.conv(x, 7, 1))) == 4
 
 
+@pytest.mark.parametrize("count", [17, 130])
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("activation", ["relu", "swish", "mish"])
+def test_a_residual_is_added_before_the_activation(count, size, activation):
+    net = Net(13, 7)
+    x = net.features(count)
+    x = net.activate(net.add(net.conv(x, count, size), x), activation)
+    assert len(check(net, net.conv(x, 7, 1))) == 3
+
+
 @pytest.mark.parametrize("grid", [(4, 4), (28, 12), (52, 60)], ids=str)
 def test_pooling_is_done_before_the_store(grid):
     net = Net(*grid)

@@ -147,7 +147,7 @@ class AmxMultiplier {
 };
 
 template <>
-inline void multiply<AmxProduct>(DenseRows rows, int count, int vectors, Tile<AmxProduct> tile) {
+inline void multiply<AmxProduct>(DenseRows rows, int count, int vectors, Tile<AmxProduct>& tile) {
   const auto finish = [tile](const AmxSums& sums) {
     if (tile.fused.output) return finish_fused(sums, tile.fused.from(sums.first, sums.channel));
     for (int row = 0; row < sums.count; ++row) {

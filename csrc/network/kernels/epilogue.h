@@ -21,9 +21,12 @@ class Epilogue {
   }
 
   // The same epilogue in registers. Where that cannot be, the result has no output, and the sums go to `finish`.
-  FusedEpilogue<Element> fused() const {
-    if (head_ || after_.kind != ActivationKind::kLinear || !FusedEpilogue<Element>::has(before_.kind)) return {};
-    return {output_, pitch_, residual_, residual_pitch_, before_};
+  YOLORT_ALWAYS_INLINE FusedEpilogue<Element> fused() const {
+    const bool only_after = before_.kind == ActivationKind::kLinear;
+    const Activation activation = only_after ? after_ : before_;
+    if (head_ || !FusedEpilogue<Element>::has(activation.kind)) return {};
+    if (!only_after && after_.kind != ActivationKind::kLinear) return {};
+    return {output_, pitch_, residual_, residual_pitch_, activation, only_after && residual_};
   }
 
   // Where `width` sums are a head's values as they are: their place, from `pixel` and `channel` on. Otherwise null.

@@ -215,8 +215,9 @@ YOLORT_ALWAYS_INLINE void microkernel_for(int count, const Rows& rows, const Til
 }
 
 // Any number of rows times one panel of `vectors`. The weights after this tile's are fetched meanwhile.
+// It uses up `tile`, since a copy would wait for the stores that made the tile, and so for the results before those.
 template <class Product, int kVectors = kPanelVectors, class Rows>
-void multiply(Rows rows, int count, int vectors, Tile<Product> tile) {
+void multiply(Rows rows, int count, int vectors, Tile<Product>& tile) {
   if constexpr (kVectors > kFewestVectors<Product>) {
     if (vectors < kVectors) return multiply<Product, kVectors - 1>(rows, count, vectors, tile);
   }
@@ -239,7 +240,7 @@ void multiply(Rows rows, int count, int vectors, Tile<Product> tile) {
     tile.sums += passed * tile.sums_stride;
     if constexpr (kIsScaled<Product>) tile.row_scales += passed * tile.row_scales_stride;
     if constexpr (kIsPaired<Product>) tile.row_terms += passed * tile.row_scales_stride;
-    tile.fused = tile.fused.from(passed, 0);
+    tile.fused.advance(passed, 0);
     tile.ahead += tile.steps * tile.ahead_step;
   }
 }

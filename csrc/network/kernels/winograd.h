@@ -191,10 +191,18 @@ class WinogradLayer final : public Layer {
       const int matrix = weight_for<kStride>(position / kSide) * Weights::kSide + weight_for<kStride>(position % kSide);
       const Value* values = inputs.values + position * inputs.stride;
       const DenseRows rows{reinterpret_cast<const char*>(values), static_cast<int64_t>(sizeof(Value)) * channels_};
-      multiply<Product>(rows, count, weights_.panels.vectors(panel),
-                        {weights_.weights(panel, matrix), weights_.steps, kZeros, 0, sums + position * width,
-                         kPositions * width + kChannelBlock, inputs.scales + position, weights_.scales(panel, matrix),
-                         inputs.terms + position, weights_.terms(panel, matrix), Inputs::kScalesStride});
+      Tile<Product> tile{weights_.weights(panel, matrix),
+                         weights_.steps,
+                         kZeros,
+                         0,
+                         sums + position * width,
+                         kPositions * width + kChannelBlock,
+                         inputs.scales + position,
+                         weights_.scales(panel, matrix),
+                         inputs.terms + position,
+                         weights_.terms(panel, matrix),
+                         Inputs::kScalesStride};
+      multiply<Product>(rows, count, weights_.panels.vectors(panel), tile);
     }
     for (int i = 0; i < count; ++i) {
       transform_output(sums + i * (kPositions * width + kChannelBlock), tiles[i], panel, epilogue);
