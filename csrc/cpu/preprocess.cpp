@@ -114,6 +114,18 @@ YOLORT_VECTORISED void blend_row(const uint32_t* top, const uint32_t* bottom, bo
   blend_pixels<false>(top, bottom, tight, across, down, count, channels, first, second, third);
 }
 
+// The same, where each output pixel falls on its left tap, as at 1080p to 640 or in a frame that needs no resizing.
+YOLORT_VECTORISED void pick_row(const uint32_t* __restrict pairs, int count, const Channel* channels, int64_t start) {
+  for (int byte = 0; byte < 3; ++byte) {
+    const Channel channel = channels[byte];
+    float* __restrict line = channel.plane + start;
+    for (int i = 0; i < count; ++i) {
+      const int level = pairs[2 * i] >> 8 * byte & 255;
+      line[i] = level * (1.f / 255) * channel.gain + channel.bias;
+    }
+  }
+}
+
 // Everything around the frame, in the rows from `first` up to `end`.
 void fill_margins(const Frame& frame, float value, float* plane, int width, int first, int end) {
   for (int y = first; y < end; ++y) {
@@ -144,6 +156,7 @@ void preprocess_rows(const Frame& frame, float* output, int width, int height, i
     across[x] = tap.weight;
     if (tap.first + 2 < frame.width) offsets.push_back(tap.first * (by_rows ? 4 : frame.planes[0].pixel_stride));
   }
+  const bool on_columns = std::count(across.begin(), across.end(), 0.f) == count;
   const Packing packing = packing_of(frame);
   const Plane packed = frame.planes[packing == Packing::kBgr ? 2 : 0];
   const bool tight = packing != Packing::kNone && packed.pixel_stride == 3;
@@ -175,9 +188,13 @@ void preprocess_rows(const Frame& frame, float* output, int width, int height, i
     const Taps tap = taps(y, frame.height, frame.fitted_height, format.eight_bit);
     const Taps next = taps(y + 1, frame.height, frame.fitted_height, format.eight_bit);
     const uint32_t* upper = row(tap.first, next.first);
+    const int64_t start = static_cast<int64_t>(frame.top + y) * width + frame.left;
+    if (on_columns && tap.weight == 0) {
+      pick_row(upper, count, channels, start);
+      continue;
+    }
     const uint32_t* lower = tap.weight == 0 ? upper : row(tap.second, next.second);
-    blend_row(upper, lower, tight, format.eight_bit, across.data(), tap.weight, count, channels,
-              static_cast<int64_t>(frame.top + y) * width + frame.left);
+    blend_row(upper, lower, tight, format.eight_bit, across.data(), tap.weight, count, channels, start);
   }
 }
 

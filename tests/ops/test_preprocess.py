@@ -20,6 +20,7 @@ FRAMES = {
     "a column": noise(989, 1, 3),
     "smaller": noise(19, 31, 3),
     "the same size": noise(64, 96, 3),
+    "three times the size": noise(192, 288, 3),
     "larger": noise(333, 211, 3),
     "a crop": noise(200, 300, 3)[11:122, 7:250],
     "flipped, channels too": noise(70, 90, 3)[::-1, ::-1, ::-1],
@@ -63,7 +64,7 @@ def test_each_familys_input_equals_the_reference(target, family, size):
     torch.testing.assert_close(actual.cpu(), expected, rtol=0, atol=5e-4 * how.white)
 
 
-@pytest.mark.parametrize("shape", [(108, 192), (333, 500), (128, 128)])
+@pytest.mark.parametrize("shape", [(108, 192), (144, 192), (333, 500), (128, 128)])
 def test_an_eight_bit_resize_has_opencvs_levels(target, shape):
     bgr = noise(*shape, 3)
     actual = ops.preprocess([bgr], (64, 48), "stretch", FAMILIES["yolox"], device=target)[0][0].cpu()
