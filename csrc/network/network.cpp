@@ -136,7 +136,7 @@ void Runner::reserve(const MemoryPlan& plan) {
   const int64_t arena_bytes = std::max(arena_bytes_, plan.arena_bytes_);
   const int64_t scratch_bytes = std::max(scratch_bytes_, plan.scratch_bytes_);
   auto memory = std::make_unique<Memory>();
-  char* arena = memory->allocate(arena_bytes);  // first, so that the scratch fills the rest of its last huge page
+  char* arena = memory->allocate(arena_bytes);  // first, so that the scratch can share its last huge page
   std::vector<char*> scratch(pool_->threads());
   for (char*& block : scratch) block = memory->allocate(scratch_bytes);
   arena_ = arena;

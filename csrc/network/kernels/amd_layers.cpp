@@ -1,5 +1,6 @@
-// Which kernel computes which operation on AMD's cores. Large convolutions multiply in pairs of steps, and the rest are
-// another instruction set's. This file is compiled for AVX-512 with bf16, and for AVX2.
+// Which kernel computes which operation on AMD's cores. Large convolutions multiply in pairs of steps, attention is in
+// bf16 where there is any, and the rest are another instruction set's. This file is compiled for AVX-512 with bf16, and
+// for AVX2.
 #include "network/kernels/attention.h"
 #include "network/kernels/direct.h"
 #include "network/kernels/paired.h"
@@ -15,7 +16,8 @@ constexpr int kFewestOutputs = 64;
 constexpr int kLeastDepth = 96, kFewestWinogradChannels = 32;
 
 std::unique_ptr<Kernel> unpaired(const Operation& operation, const Operands& usual, const PackingContext& packing) {
-  if (packing.sixteen_bit && operation.kind == Kind::kAttention) {  // Intel's vectors multiply float32 faster
+  // Unlike Intel's vectors, AMD's multiply bf16 faster than float32.
+  if (packing.sixteen_bit && operation.kind == Kind::kAttention) {
     return kernel_of<AttentionLayer<Bf16Product, Bf16>>(operation, packing, "attention");
   }
   return avx512_bf16::make_kernel(operation, usual, packing);

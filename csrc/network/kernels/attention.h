@@ -81,7 +81,7 @@ class AttentionLayer final : public Layer {
   static YOLORT_ALWAYS_INLINE Vector load_some(const Element* from, int count) {
     if (count >= kLanes) return load(from);
     Element lanes[kLanes] = {};
-    std::copy_n(from, count, lanes);
+    std::copy_n(from, std::max(count, 0), lanes);
     return load(lanes);
   }
 
@@ -89,7 +89,7 @@ class AttentionLayer final : public Layer {
     if (count >= kLanes) return store(to, values);
     Element lanes[kLanes];
     store(lanes, values);
-    std::copy_n(lanes, count, to);
+    std::copy_n(lanes, std::max(count, 0), to);
   }
 
   // One step for each lane, from what value_of(token) gives for the step's tokens.

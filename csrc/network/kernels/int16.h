@@ -12,7 +12,8 @@ YOLORT_ALWAYS_INLINE Vector int16_unit(Vector squares) {
   return square_root(squares + splat(kLeastSquares)) * splat(1 / Product::kLength);
 }
 
-// The products, rounded to int16 in the low half of each lane: a float32 near 1.5 * 2^23 has no bits for a fraction.
+// `values * gain`, rounded to int16 in the low half of each lane: a float32 near 1.5 * 2^23 has no bits for a fraction.
+// It does not saturate, since a product's kLength keeps every value in range.
 YOLORT_ALWAYS_INLINE Integers times_gain(Vector values, Vector gain) {
   return Integers(fma(values, gain, splat(0x1.8p23f)));
 }

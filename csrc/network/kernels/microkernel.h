@@ -215,7 +215,8 @@ YOLORT_ALWAYS_INLINE void microkernel_for(int count, const Rows& rows, const Til
 }
 
 // Any number of rows times one panel of `vectors`. The weights after this tile's are fetched meanwhile.
-// It uses up `tile`, since a copy would wait for the stores that made the tile, and so for the results before those.
+// It advances `tile`'s pointers, so a tile serves one call; a null one stays null. Copying the tile would wait for the
+// stores that made it, and so for every result that was stored before those.
 template <class Product, int kVectors = kPanelVectors, class Rows>
 void multiply(Rows rows, int count, int vectors, Tile<Product>& tile) {
   if constexpr (kVectors > kFewestVectors<Product>) {

@@ -83,7 +83,8 @@ class WinogradLayer final : public Layer {
   static constexpr float kZeros[kPanel] = {};
   static constexpr int kCachedWeights = 400 << 10, kRows = most_rows<Product>(kPanelVectors);
   static constexpr int kSmallBatch = rounded_up(24, kRows), kLargeBatch = rounded_up(54, kRows);
-  static constexpr int kSumsStride = kPositions * kPanel + kChannelBlock;  // odd in cache lines, as is Inputs::stride
+  // Padded, as is Inputs::stride, or tiles would compete for the same places in the cache.
+  static constexpr int kSumsStride = kPositions * kPanel + kChannelBlock;
 
   // Transformed tiles: [position, tile, channel], and for int16 each one's scales and terms, [tile, position].
   struct Inputs {

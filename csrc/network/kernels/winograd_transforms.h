@@ -75,8 +75,9 @@ struct Transform<4> {
   }
 };
 
-// With stride 2, four outputs read nine inputs. The five even ones meet only the outer taps, which is F(4, 2). The four
-// odd ones meet only the middle tap, and are multiplied as they are. So a tile takes 81 products in place of 144.
+// With stride 2, four outputs read nine inputs. The five even ones meet only the two outer taps, which takes the five
+// points of Transform<3>, and so its input transform. The four odd ones meet only the middle tap, and are multiplied as
+// they are. So a tile takes 81 products in place of 144.
 template <>
 struct Transform<4, 2> {
   static constexpr auto& kPoints = Transform<3>::kPoints;
@@ -111,6 +112,7 @@ double weight_coefficient(int weight, int tap) {
   const auto& points = Transform<kOutputs, kStride>::kPoints;
   const int finite = std::size(points);
   if (point == finite) return tap == 2;  // infinity
+  // With stride 2 the outer taps are a polynomial of their own, whose linear term is tap 2.
   double value = tap == 0 ? 1 : tap == kStride ? points[point] : points[point] * points[point];
   for (int other = 0; other < finite; ++other) value /= other == point ? 1 : points[point] - points[other];
   return value;
