@@ -36,7 +36,9 @@ char* Memory::allocate(size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
   bytes = rounded_up(bytes, kCacheLine);
   if (bytes > left_) {
-    const size_t size = rounded_up(bytes, kHugePage), mapped = size + kHugePage;
+    // Each block ends in a huge page that is partly unused, so blocks grow. Their untouched pages cost nothing.
+    const size_t wanted = std::max(bytes, std::min(blocks_.size() * 4, size_t{32}) * kHugePage);
+    const size_t size = rounded_up(wanted, kHugePage), mapped = size + kHugePage;
     void* block = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw std::bad_alloc();
     blocks_.emplace_back(block, mapped);
@@ -44,7 +46,7 @@ char* Memory::allocate(size_t bytes) {
     left_ = size;
 #ifdef MADV_HUGEPAGE  // only Linux has it
     // A huge page is resident whole, so the last one of a large block must be at least half full.
-    madvise(next_, std::clamp(bytes + kHugePage / 2, kHugePage, size), MADV_HUGEPAGE);
+    madvise(next_, std::clamp(wanted + kHugePage / 2, kHugePage, size), MADV_HUGEPAGE);
 #endif
   }
   left_ -= bytes;
