@@ -49,6 +49,13 @@ def test_winograd_of_stride_2(grid, pair, pads):
     check(net, *through_the_arena(net, x), method="Winograd 4x4")
 
 
+@pytest.mark.parametrize(("side", "method"), [(40, "direct"), (64, "Winograd 4x4")])
+def test_many_strided_weights_are_transformed_only_for_a_large_grid(side, method):
+    net = Net(side, side)
+    net.finish(net.conv(net.features(130), 260, 3, 2))
+    assert method in net.pack(*FORMS[0]).kernels.methods
+
+
 @grids
 @channels
 @pytest.mark.parametrize(

@@ -295,11 +295,13 @@ std::unique_ptr<Kernel> winograd(const Operation& operation, const Operands& usu
 
 // Whether a convolution of stride 2 is quicker by Winograd's method. Its tiles save fewer products than those of stride
 // 1, so it takes many channels, and enough pixels to fill the tiles and to pay for fetching four times the weights.
+// Where the weights are many, a small grid gains too little for the memory that they take.
 inline bool suits_strided_winograd(const Window& window, const Operands& usual) {
-  constexpr int kFewestChannels = 64, kFewestTiles = 15, kFewestPixelsATile = 13;
+  constexpr int kFewestChannels = 64, kFewestPixelsATile = 13;
   if (window.rows != 3 || window.columns != 3 || window.stride != 2 || window.dilation != 1) return false;
   const int tiles = divided_up(usual.output.rows, 4) * divided_up(usual.output.columns, 4);
-  return std::min(usual.input.channels, usual.output.channels) >= kFewestChannels && tiles >= kFewestTiles &&
+  const int fewest_tiles = int64_t{usual.input.channels} * usual.output.channels <= 128 * 256 ? 15 : 64;
+  return std::min(usual.input.channels, usual.output.channels) >= kFewestChannels && tiles >= fewest_tiles &&
          usual.output.pixels() >= kFewestPixelsATile * tiles;
 }
 
