@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import warnings
 import zlib
 
 import av
@@ -289,6 +290,11 @@ def test_exif_turns_a_deep_picture(tmp_path, encode):
     assert_reads_as(path, RGB, bits=12)
 
 
+def test_exif_turns_a_grey_tiff_that_pillow_opened(tmp_path):
+    with Image.open(save(tmp_path / "a.tif", STORED[6](GREY), exif=exif(6))) as image:
+        assert np.array_equal(to_rgb(image)[..., 0], GREY)
+
+
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])
 def test_xmp_turns_nothing(tmp_path, suffix):
     (text := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", XMP.decode())
@@ -336,13 +342,22 @@ def test_floating_point_pixels_are_refused(tmp_path, reader):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".bmp", ".gif"])
-def test_only_our_own_pixel_limit_counts(tmp_path, monkeypatch, suffix):
+def test_only_our_own_pixel_limit_counts(tmp_path, monkeypatch, cli, tiny_plan, suffix):
     path = save(tmp_path / f"a{suffix}", PHOTO)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 192 * 128 - 1)
+    assert cli("detect", tiny_plan, path).code == 0  # with no warning, which would be an error here
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     assert_reads_as(path, PHOTO, 8)
     monkeypatch.setattr("yolort.common.limits.IMAGE_PIXELS", 192 * 128 - 1)
     assert holds_image(path)
     with pytest.raises(YolortError, match="number of pixels is 24,576"):
+        read_rgb(path)
+
+
+def test_a_limit_that_the_host_program_gave_pillow_is_named(tmp_path, monkeypatch):
+    path = save(tmp_path / "a.tif", PHOTO, compression="tiff_lzw")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(YolortError, match=r"a\.tif: has over the limit of 2,000 pixels"):
         read_rgb(path)
 
 

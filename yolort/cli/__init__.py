@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -41,7 +42,8 @@ def main(arguments: list[str] | None = None) -> None:
         command = importlib.import_module(f"yolort.cli.{name}").command
         app.command(name, short_help=command.__doc__)(command)  # or the list of commands would cut it short
     try:
-        with logging_to_stderr(), checked_stdout():
+        with logging_to_stderr(), checked_stdout(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's, which is below yolort's limit
             app(arguments, prog_name="yolort")
     except YolortError as error:
         print_error(str(error))

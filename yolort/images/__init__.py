@@ -70,7 +70,8 @@ def _decoding(name: StrPath) -> Iterator[None]:
     except YolortError:
         raise
     except Image.DecompressionBombError as error:
-        raise YolortError(f"{name}: has over the limit of {limits.IMAGE_PIXELS:,} pixels. {_REMEDY}") from error
+        most = min(limits.IMAGE_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or 0))  # the host program may have lowered Pillow's
+        raise YolortError(f"{name}: has over the limit of {most:,} pixels. {_REMEDY}") from error
     except DECODING_ERRORS as error:
         cause = str(error).strip()
         raise YolortError(f"{name}: not a readable image ({cause}). Replace it or leave it out.") from error

@@ -29,7 +29,7 @@ _TURNS = {
 
 
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
-    """Read an image's header. Unlike `Image.open`, this leaves the limit on the number of pixels to the caller."""
+    """Read an image's header. The caller must check the number of pixels."""
     file.seek(0)
     start = file.read(64)
     file.seek(0)
@@ -44,19 +44,31 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
             Image.init()
         opener, accepts = Image.OPEN[name]
         if accepts and accepts(start[:16]) is True:
-            return opener(file, "")
+            image = opener(file, "")
+            _forget_xmp_orientation(image)
+            return image
     raise Image.UnidentifiedImageError("its format is not known")
+
+
+def _forget_xmp_orientation(image: Any) -> None:
+    """Pillow would turn a TIFF by XMP's orientation if there is no other, and gives the turned size at once."""
+    if image.format == "TIFF" and image.tile and Tag.Orientation not in image.tag_v2:
+        image.getexif().pop(Tag.Orientation, None)
+        image._size = image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
 
 
 def load(image: Any) -> None:
     """Decode the pixels. Pillow turns a TIFF upright as it does so, and leaves every other format as it is stored."""
-    if image.format == "TIFF" and image.tile:
-        tags = image.tag_v2
-        if Tag.Orientation not in tags:
-            image.getexif().pop(Tag.Orientation, None)  # taken from XMP
-        # Pillow warns of a "DOS attack", well within yolort's limit, if it has to allocate a large TIFF itself.
-        image.im = Image.new(image.mode, (tags[Tag.ImageWidth], tags[Tag.ImageLength])).im
-    image.load()
+    if image.format != "TIFF":
+        image.load()
+        return
+    _forget_xmp_orientation(image)
+    filename = image.filename
+    image.filename = ""  # or Pillow 11 and 12 map a turned file into memory at the wrong width
+    try:
+        image.load()
+    finally:
+        image.filename = filename
 
 
 def orientation(image: Image.Image) -> int:
