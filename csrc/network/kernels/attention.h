@@ -50,7 +50,7 @@ class AttentionLayer final : public Layer {
 
  private:
   using Factor = typename Product::Element;
-  static constexpr int kPerStep = sizeof(float) / sizeof(Factor);
+  static constexpr int kPerStep = PackedFilter<Product>::kPerStep;
 
   // In the packed arrays, a float stands for the 32 bits of a step.
   struct Scratch {

@@ -86,8 +86,8 @@ class NarrowLayer final : public Layer {
     const View input = operands_.input;
     const Element* data = in_arena<Element>(context, input);
     const int top = row * window.stride - window.top, left = column * window.stride - window.left;
-    const int end = left + span(count), first_inside = std::min(std::max(left, 0), end);
-    const int end_inside = std::max(std::min(end, input.columns), first_inside);
+    const int end = left + span(count), first_inside = std::clamp(0, left, end);
+    const int end_inside = std::clamp(input.columns, first_inside, end);
     const int64_t depth = weights_.depth;
     const Element* lines[kRows];
     int64_t pitches[kRows];
